@@ -13,6 +13,8 @@ from reminders.stores.backend import ID_SUFFIX, MAX_PASSED_OVER, SCAN_BYTES
 # JSON and ids never hold control characters, so these can mark its parts, and join many rows into one value.
 APART, GAP = "\x1c", "\x1d"
 
+# `reminders` has a rowid, so that new rows are appended and only their short keys land on pages at random. In
+# a file that was made without one, the same statements work.
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS settings (
@@ -24,7 +26,7 @@ CREATE TABLE IF NOT EXISTS fences (
 CREATE TABLE IF NOT EXISTS reminders (
     service TEXT, part INTEGER, id TEXT, lane TEXT NOT NULL, due INTEGER, entry TEXT NOT NULL,
     PRIMARY KEY (service, part, id)
-) WITHOUT ROWID;
+);
 CREATE INDEX IF NOT EXISTS reminders_due ON reminders (service, part, lane, due, id) WHERE due IS NOT NULL;
 """
 
@@ -80,9 +82,11 @@ FENCES = """
 SELECT json_group_object(CAST(part AS TEXT), hex(fence)) FROM fences
 WHERE service = ?1 AND part IN (SELECT value FROM json_each(?2))
 """
+# ?2 has a list of ids for each partition.
 FETCH = f"""
 SELECT CAST(group_concat(part || ' ' || reminders.id || char(31) || {_WHOLE}, char(30)) AS BLOB)
-FROM json_each(?2) CROSS JOIN reminders ON service = ?1 AND part = value ->> 0 AND reminders.id = value ->> 1
+FROM json_each(?2) parts CROSS JOIN json_each(parts.value) ids CROSS JOIN reminders
+ON service = ?1 AND part = CAST(parts.key AS INTEGER) AND reminders.id = ids.value
 """
 
 # The page has as many rows as would fit if all were as large as the largest.

@@ -1,6 +1,7 @@
 """Settings, fences and rows in one SQLite file."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
@@ -24,7 +25,7 @@ _GROUP = 32
 # A statement holds its rows in memory several times over, and a commit needs room for them in the log.
 _GROUP_BYTES, _GROUP_IDS = 2 * 1024 * 1024, 512
 
-_Wanted = list[tuple[int, str]]  # Partition and id.
+_Wanted = tuple[int, Sequence[str]]  # Partition and ids.
 _Found = list[tuple[str, bytes]]  # Id and JSON.
 
 
@@ -90,8 +91,7 @@ class SqliteReminderStore(ReminderStore):
         await self._commits.submit(Commit(before, after, changes, size, self.format > 1), weight=size)
 
     async def fetch(self, partition: int, ids: Sequence[str]) -> list[Row]:
-        wanted = [(partition, id) for id in dict.fromkeys(ids)]
-        return rows.decode_all(await self._fetches.submit(wanted, weight=len(wanted)))
+        return rows.decode_all(await self._fetches.submit((partition, ids), weight=len(ids)))
 
     async def scan(self, partition: int, prefix: str, *, after: str = "", limit: int) -> Page:
         start, end = max(prefix, after and f"{after} "), f"{prefix}~"
@@ -124,13 +124,16 @@ class SqliteReminderStore(ReminderStore):
         return await CommitWriter(self._database, self.service_id, self.fences).write(commits)
 
     async def _fetch_group(self, fetches: list[_Wanted]) -> list[_Found | Exception]:
-        [joined] = await self._read(
-            statements.FETCH, rows.to_text([row for fetch in fetches for row in fetch])
-        )
+        wanted: defaultdict[int, list[str]] = defaultdict(list)
+        for partition, ids in fetches:
+            wanted[partition] += ids
+        [joined] = await self._read(statements.FETCH, rows.to_text(wanted))
         found = dict(_split(joined))
         return [
-            [(id, found[name]) for part, id in fetch if (name := f"{part} {id}") in found] if found else []
-            for fetch in fetches
+            [(id, row) for id in dict.fromkeys(ids) if (row := found.get(f"{part} {id}")) is not None]
+            if found
+            else []
+            for part, ids in fetches
         ]
 
     async def _read(self, sql: str, *values: object) -> Sequence[Any]:
