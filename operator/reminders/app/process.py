@@ -39,7 +39,7 @@ def run(operator: Coroutine[None, None, None]) -> None:
     wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     # The store's threads need the GIL only for an instant, and should not wait 5 ms for it.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.00005)
     gc.freeze()
     gc.disable()
     uvloop.run(_collecting(operator))
