@@ -21,6 +21,7 @@ from reminders.model.ledger import (
 )
 from reminders.model.spec import NO_PAYLOAD
 from reminders.model.steps import Step
+from reminders.parts import in_parts
 from reminders.stores import rows
 from reminders.stores.base import ReminderStore
 from reminders.stores.calls import measured
@@ -98,11 +99,8 @@ class LedgerReader:
             async for block in self._blocks(namespace, since):
                 if block.namespace_uid == uid:
                     for record in rows.records_in(block, searched):
-                        if (
-                            record.actor_type,
-                            record.actor_id,
-                            record.name,
-                        ) in names and record.scheduled_at >= since:
+                        name = record.actor_type, record.actor_id, record.name
+                        if name in names and record.scheduled_at >= since:
                             found[record.key_in(namespace)].append(record)
         return [[each for each in found[key] if each.scheduled_at >= since] for key, _, since in questions]
 
@@ -133,13 +131,4 @@ def in_commits(store: ReminderStore, letters: Iterable[Letter]) -> Iterator[list
     """Split one reminder's dead letters into parts that a commit can change."""
     # A letter is two rows. The commit also has the entry, a block of history and perhaps an attempt's letter.
     most = min(_MOST_IN_A_COMMIT, max(1, (store.commit_limit - 4) // 2))
-    part: list[Letter] = []
-    size = 0
-    for letter in letters:
-        size += (added := letter.stored_bytes)
-        if part and (len(part) == most or size > store.commit_bytes):
-            yield part
-            part, size = [], added
-        part.append(letter)
-    if part:
-        yield part
+    return in_parts(letters, lambda letter: letter.stored_bytes, most=most, most_bytes=store.commit_bytes)

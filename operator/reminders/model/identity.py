@@ -19,6 +19,7 @@ ORIGINS: tuple[Origin, ...] = ("api", "resource")
 _REMEMBERED = 3072
 _NAMESPACE = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_encode = msgspec.json.Encoder().encode
 
 
 class ReminderKey(NamedTuple):
@@ -51,7 +52,7 @@ def check_text(field: str, text: str, limit: int) -> None:
 
 def digest(*parts: str | int | None) -> str:
     """SHA-256 of the parts as a compact JSON array, so that no two lists of parts run together."""
-    return sha256(msgspec.json.encode(parts)).hexdigest()
+    return sha256(_encode(parts)).hexdigest()
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -95,13 +96,15 @@ def row_prefix(
 
 def row_id(origin: Origin, key: ReminderKey) -> str:
     """`<origin>/<namespace>/<type hash>/<actor hash><identity hash>`: short, ASCII, and sorted by owner."""
-    return origin[0] + _after_origin(key)
+    return row_ids(key)[origin == "resource"]
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def _after_origin(key: ReminderKey) -> str:
+def row_ids(key: ReminderKey) -> tuple[str, str]:
+    """One for each of ORIGINS."""
     namespace, actor_type, actor_id, _ = key
-    return f"/{namespace}/{_type_hash(actor_type)}/{_actor_hash(actor_type, actor_id)}{digest(*key)[:24]}"
+    rest = f"{namespace}/{_type_hash(actor_type)}/{_actor_hash(actor_type, actor_id)}{digest(*key)[:24]}"
+    return f"a/{rest}", f"r/{rest}"
 
 
 def lane_of(row: str) -> str:

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from typing import Self
 
 from reminders.model.entry import ReminderEntry
-from reminders.model.identity import ORIGINS, ReminderKey, partition_of, row_id
+from reminders.model.identity import ReminderKey, partition_of, row_ids
+from reminders.parts import in_parts
 from reminders.stores import rows
 from reminders.stores.backend import Backend, Change, Page, Position
 from reminders.stores.errors import StoreRefused
@@ -97,7 +98,7 @@ class ReminderStore(Backend):
     async def load_many(
         self, partition: int, keys: Iterable[ReminderKey]
     ) -> dict[ReminderKey, ReminderEntry]:
-        entries = await self.fetch(partition, [row_id(origin, key) for key in keys for origin in ORIGINS])
+        entries = await self.fetch(partition, [id for key in keys for id in row_ids(key)])
         return {entry.key: entry for entry in rows.entries_among(entries)}
 
     async def history_partitions(self, partition: int) -> range:
@@ -169,19 +170,8 @@ class ReminderStore(Backend):
 
     def batches(self, changes: Iterable[Change]) -> Iterable[list[Change]]:
         """Split changes into commits that the backend accepts."""
-        batch: list[Change] = []
-        size = 0
-        for change in changes:
-            if not (change.before or change.after):
-                continue
-            added = self.size_of(change)
-            if batch and (len(batch) == self.commit_limit or size + added > self.commit_bytes):
-                yield batch
-                batch, size = [], 0
-            batch.append(change)
-            size += added
-        if batch:
-            yield batch
+        real = (change for change in changes if change.before or change.after)
+        return in_parts(real, self.size_of, most=self.commit_limit, most_bytes=self.commit_bytes)
 
     def size_of(self, change: Change) -> int:
         """What it counts towards `commit_bytes`."""

@@ -4,7 +4,7 @@ An export is no snapshot, so it holds no count of a reminder's letters. An impor
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from reminders.model import letters
 from reminders.model.entry import ReminderEntry
 from reminders.model.ledger import EXTRA, DeadLetter, Record, letters_of
 from reminders.model.ticks import Timetable
+from reminders.parts import in_parts
 from reminders.stores.backend import Page
 from reminders.stores.base import ReminderStore
 
@@ -46,7 +47,10 @@ async def _lines_of_one(
         found = (
             each for each in page.of(DeadLetter) if each.key == entry.key and not owes(entry, each.record)
         )
-        for part in _parts(replace(each, queued=letters.is_replayed(entry, each)) for each in found):
+        marked = (replace(each, queued=letters.is_replayed(entry, each)) for each in found)
+        for part in in_parts(
+            marked, lambda each: each.stored_bytes, most=_IN_A_LINE, most_bytes=_BYTES_IN_A_LINE
+        ):
             yield WithLetters(bare, part, continued=written)
             written = True
         if page.last is None:
@@ -66,19 +70,6 @@ async def _page(store: ReminderStore, entry: ReminderEntry, after: str) -> Page:
     if not entry.has_letters:
         return Page([], None)
     return await store.scan(store.partition_of(entry.key), letters_of(entry.key), after=after, limit=_PAGE)
-
-
-def _parts(found: Iterable[DeadLetter]) -> Iterator[list[DeadLetter]]:
-    part: list[DeadLetter] = []
-    size = 0
-    for letter in found:
-        size += (added := letter.stored_bytes)
-        if part and (len(part) == _IN_A_LINE or size > _BYTES_IN_A_LINE):
-            yield part
-            part, size = [], added
-        part.append(letter)
-    if part:
-        yield part
 
 
 def owes(entry: ReminderEntry, record: Record) -> bool:
