@@ -96,7 +96,7 @@ async def test_a_replay_has_a_fresh_allowance_and_can_be_given_up_again(rig, boo
 
 async def test_a_replay_takes_the_actor_s_turn_and_has_no_say_over_the_schedule(rig, books, given_up):
     await given_up(count=None)
-    rig.answer = lambda sent: slowly(Delivered(cancel=sent.firing.replay), 0.3)(sent)
+    rig.answer = lambda sent: slowly(Delivered(cancel=bool(sent.firing.replay)), 0.3)(sent)
     assert await books.replay(until=NOW + 6_000) == 5
     await rig.run_to(30_000)
     assert rig.most_in_flight == 1

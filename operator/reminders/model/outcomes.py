@@ -12,7 +12,7 @@ from reminders.model.durations import SECOND
 from reminders.model.entry import Backoff, Overtaken, ReminderEntry, Replay
 from reminders.model.identity import digest
 from reminders.model.in_flight import backoff_of, is_owed, owed_tick
-from reminders.model.ledger import EXTRA, Record
+from reminders.model.ledger import EXTRA, Ending, Record
 from reminders.model.parsing import rules_of
 from reminders.model.spec import MAX_PAYLOAD
 from reminders.model.steps import Step, record_of
@@ -54,11 +54,9 @@ def settle(entry: ReminderEntry | None, firing: Firing, outcome: Outcome | None,
     if isinstance(outcome, Delivered):
         return _delivered(entry, firing, outcome, now)
     if entry is None or not is_owed(entry, firing):
-        tried = Backoff(firing.attempt, 0, pod=outcome.pod) if outcome else Backoff(firing.attempt - 1, 0)
+        attempts, pod = (firing.attempt, outcome.pod) if outcome else (firing.attempt - 1, "")
         why = letters.DISCARDED if firing.replay else why_dropped(firing.entry, entry)
-        record = _record(firing, tried, why, now)
-        origin = firing.letter_origin or record.origin
-        return Step(entry, (replace(record, outcome="Dropped", origin=origin),))
+        return Step(entry, (_record(firing, "Dropped", attempts, pod, why, now),))
     if outcome is None or (entry.letters and entry.letters.cancelled):
         return Step(entry)  # It can get no dead letter among cancelled ones, so it is sent again.
     return _failed(entry, firing, outcome, now)
@@ -133,14 +131,8 @@ def _delivered(entry: ReminderEntry | None, firing: Firing, outcome: Delivered, 
     replay = firing.replay_in(entry) if entry and firing.replay else None
     failure = backoff_of(entry or firing.entry, firing) if firing.attempt > 1 else None
     reason = failure.reason if failure else replay.letter.record.reason if replay else ""
-    _, actor_type, actor_id, name = firing.entry.key
-    at, origin = firing.scheduled_at, firing.letter_origin or firing.entry.origin
-    records = (
-        Record(
-            *(actor_type, actor_id, name, origin, firing.tick, at, max(now, at)),
-            *("Delivered", firing.attempt, outcome.pod, firing.missed, reason),
-        ),
-    )
+    at = firing.scheduled_at
+    records = (_record(firing, "Delivered", firing.attempt, outcome.pod, reason, now),)
     if entry is None:
         return Step(None, records)
     changes: dict[str, Any] = {"fire_count": entry.fire_count + 1, "last_fire_time": now}
@@ -195,7 +187,7 @@ def _failed(entry: ReminderEntry, firing: Firing, failure: Failed, now: int) -> 
     if failure.pending:
         before = backoff_of(entry, firing) or Backoff(0, 0, pod=failure.pod)
         backoff, final = replace(before, until=now + failure.retry_after, asked=failure.retry_after), False
-    record = partial(_record, firing, backoff, reason, now)
+    record = partial(_record, firing, "GaveUp", backoff.attempts, backoff.pod, reason, now)
 
     if entry.letters and (replay := firing.replay_in(entry)):
         if final:
@@ -222,10 +214,11 @@ def _failed(entry: ReminderEntry, firing: Firing, failure: Failed, now: int) -> 
     return Step(revise(entry, now, **changes))
 
 
-def _record(firing: Firing, tried: Backoff, reason: str, now: int) -> Record:
-    tick, at, missed = firing.tick, firing.scheduled_at, firing.missed
-    return record_of(
-        firing.entry, "GaveUp", tick=tick, scheduled_at=at, now=now, tried=tried, missed=missed, reason=reason
+def _record(firing: Firing, outcome: Ending, attempts: int, pod: str, reason: str, now: int) -> Record:
+    _, actor_type, actor_id, name = firing.entry.key
+    at, origin, tick, missed = firing.scheduled_at, firing.origin, firing.tick, firing.missed
+    return Record(
+        actor_type, actor_id, name, origin, tick, at, max(now, at), outcome, attempts, pod, missed, reason
     )
 
 

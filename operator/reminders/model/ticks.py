@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from reminders.model.durations import HOUR
 from reminders.model.entry import Backoff, Overtaken, ReminderEntry, Replay
 from reminders.model.identity import Origin, digest
-from reminders.model.ledger import EXTRA
+from reminders.model.ledger import EXTRA, Record
 from reminders.model.parsing import parse, rules_of
 from reminders.model.schedule import NEVER, Schedule
 from reminders.model.spec import MAX_PAYLOAD
@@ -28,10 +28,13 @@ class Firing(msgspec.Struct, frozen=True, gc=False):
     tick: int
     attempt: int
     missed: int = 0
-    # It is a dead letter's.
-    replay: bool = False
-    # That letter's. It may have outlived its resource, and the entry then has the other origin.
-    letter_origin: Origin | None = None
+    # The record of the dead letter that it sends again.
+    replay: Record | None = None
+
+    @property
+    def origin(self) -> Origin:
+        """A dead letter may have outlived its resource, and its entry then has the other origin."""
+        return (self.replay or self.entry).origin
 
     @property
     def payload(self) -> msgspec.Raw:
@@ -137,9 +140,7 @@ class Timetable:
             return None
         if replay_at == soonest and (replay := entry.replay):
             was, attempt = replay.letter.record, _attempts(replay.backoff) + 1
-            return Firing(
-                entry, was.scheduled_at, was.tick, attempt, was.missed, replay=True, letter_origin=was.origin
-            )
+            return Firing(entry, was.scheduled_at, was.tick, attempt, was.missed, replay=was)
         if overtaken_at == soonest:
             first = min(entry.overtaken, key=_next_attempt_at)
             return Firing(entry, first.scheduled_at, first.tick, _attempts(first.backoff) + 1, first.missed)
