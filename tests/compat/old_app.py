@@ -1,7 +1,6 @@
 """An application as 0.1.0's docs would have it. The tests run it on that release's code."""
 
 import os
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from fastapi import FastAPI
@@ -70,11 +69,10 @@ async def steer(id: str):
         await client.retry(actor, "sale")
     except Conflict:
         seen["retry"] = "Conflict"
-    # One call in a thousand falls on a whole second, and then looks like a time that was typed.
-    for _ in range(3):
-        with suppress(InvalidSpec):
-            ended = await client.schedule(actor, "renew", "30d", end_at="2020-01-01T00:00Z")
-            seen["past its end"] = ended.phase
+    try:
+        await client.schedule(actor, "renew", "30d", end_at="2020-01-01T00:00Z")
+    except InvalidSpec:
+        seen["past its end"] = "InvalidSpec"
     await client.fire(actor, "sale")
     await client.retry(actor, "hopeless")
     seen["listed"] = sorted([each.name async for each in client.list(actor)])

@@ -58,7 +58,7 @@ def use_the_old_sdk(site, caller, owner):
         "suspend": "Suspended",
         "resume": "Scheduled",
         "retry": "Conflict",
-        "past its end": "Completed",
+        "past its end": "InvalidSpec",
         "listed": ["hopeless", "sale"],
         "pod": owner.name,
     }

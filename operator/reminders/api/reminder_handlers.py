@@ -1,6 +1,5 @@
 """The routes about reminders. Each parses its request, and has the service do it where the owner is."""
 
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -11,14 +10,14 @@ from reminders.api.replies import reply
 from reminders.api.request import ApiRequest, Handler
 from reminders.engine.ports import Clock
 from reminders.model.edits import Action
-from reminders.model.parsing import check_fields, check_times
-from reminders.model.spec import ReminderSpec, decode_spec
+from reminders.model.parsing import validate
+from reminders.model.spec import decode_spec
 from reminders.protocol import routes
 from reminders.protocol.documents import Count
 from reminders.protocol.filters import parse_survey
 from reminders.protocol.operations import Selection
 from reminders.protocol.routes import DEFAULT_PAGE, MAX_PAGE, Route
-from reminders.protocol.terms import CALLED_AT, terms_in
+from reminders.protocol.terms import terms_in
 from reminders.service.bulk import BulkService
 from reminders.service.partitions import AtOwner
 from reminders.service.reminders import ReminderService
@@ -47,8 +46,7 @@ class ReminderHandlers:
         }
 
     async def _schedule(self, request: ApiRequest) -> web.Response:
-        spec = check_fields(decode_spec(request.body), self._clock.now())
-        check_times(spec, due_is_computed=_has_computed_due_at(spec.written, request))
+        spec = validate(decode_spec(request.body), self._clock.now())
         terms = terms_in(request.http.headers)
 
         async def work() -> web.Response:
@@ -92,10 +90,3 @@ class ReminderHandlers:
     ) -> web.Response:
         at_owner = partial(self._forwarder.count_at_owner, request)
         return reply(Count(await edit_all(request.selection, at_owner)))
-
-
-def _has_computed_due_at(spec: ReminderSpec, request: ApiRequest) -> bool:
-    """The SDK of 0.1.0 sends `due_in` as `dueAt`, in whole milliseconds that it pads to six digits."""
-    headers = request.http.headers
-    old_client = CALLED_AT not in headers and "aiohttp/" in headers.get("User-Agent", "")
-    return old_client and re.search(r"\.[0-9]{3}000(?![0-9Z])", spec.due_at or "") is not None

@@ -30,6 +30,8 @@ class Rules(msgspec.Struct, frozen=True, gc=False):
     max_attempts: int | None
     backoff: int
     max_backoff: int
+    # The period, zone and days, as they go into a schedule's hash.
+    recurrence: tuple[str | int, ...]
 
 
 class ParsedSpec(msgspec.Struct, frozen=True, gc=False):
@@ -42,12 +44,11 @@ class ParsedSpec(msgspec.Struct, frozen=True, gc=False):
         """The schedule that the spec means when it is first seen at `since`."""
         if isinstance(self.start, Schedule):
             return self.start
-        spec = self.written
-        name, text = ("period", spec.period or "") if spec.due_in is None else ("dueIn", spec.due_in)
-        with field(name):
-            schedule = Schedule.after(since, self.start, self.rules.period, self.rules.zone)
-            if schedule.first_due == NEVER:
-                raise InvalidSpec(f"{quoted(text)} from now is after the year 9999")
+        schedule = Schedule.after(since, self.start, self.rules.period, self.rules.zone)
+        if schedule.first_due == NEVER:
+            spec = self.written
+            name, text = ("period", spec.period or "") if spec.due_in is None else ("dueIn", spec.due_in)
+            raise InvalidSpec(f"{name}: {quoted(text)} from now is after the year 9999")
         return msgspec.structs.replace(schedule, days=self.rules.days) if self.rules.days else schedule
 
     def schedule_hash(self, first_due: int | None = None) -> str:
@@ -57,11 +58,13 @@ class ParsedSpec(msgspec.Struct, frozen=True, gc=False):
         """
         if isinstance(self.start, Schedule):
             schedule = self.start if first_due is None else Schedule(first_due)
-            start: tuple[str | int, ...] = ("at", schedule.first_due, schedule.gap)
-        else:
-            start = () if self.written.due_in is None else ("in", *self.start)
-        days = self.rules.days.masks if self.rules.days else ()
-        return digest(*start, "every", *(self.rules.period or ()), str(self.rules.zone), *days)[:16]
+            return digest("at", schedule.first_due, schedule.gap, *self.rules.recurrence)[:16]
+        return _relative_hash(None if self.written.due_in is None else self.start, self.rules.recurrence)
+
+
+@lru_cache(maxsize=64)  # A program has few delays, and schedules each many times.
+def _relative_hash(due_in: Duration | None, recurrence: tuple[str | int, ...]) -> str:
+    return digest(*(() if due_in is None else ("in", *due_in)), *recurrence)[:16]
 
 
 def validate(spec: ReminderSpec, now: int) -> ParsedSpec:
@@ -106,28 +109,27 @@ def check_fields(spec: ReminderSpec, now: int) -> ParsedSpec:
 
 
 def _check_lengths(part: ReminderSpec | RetrySpec, prefix: str = "") -> None:
-    for index, value in enumerate(msgspec.structs.astuple(part)):
+    values = msgspec.structs.astuple(part)
+    for value in filter(None, values):
         if type(value) is str and len(value) > MAX_LENGTH:
-            name = part.__struct_encode_fields__[index]
-            if len(value) > (most := MAX_DAYS_LENGTH if name == "days" else MAX_LENGTH):
-                raise InvalidSpec(f"{prefix}{name}: has {len(value)} characters; the limit is {most}")
+            for name, each in zip(part.__struct_encode_fields__, values, strict=True):
+                if each is value and len(value) > (most := MAX_DAYS_LENGTH if name == "days" else MAX_LENGTH):
+                    raise InvalidSpec(f"{prefix}{name}: has {len(value)} characters; the limit is {most}")
 
 
-def check_times(parsed: ParsedSpec, *, due_is_computed: bool = False) -> None:
-    """A due time that was worked out from a delay may pass a fixed end, and is then no mistake."""
+def check_times(parsed: ParsedSpec) -> None:
     spec, rules, start = parsed.written, parsed.rules, parsed.start
-    for name, text in (("dueAt", spec.due_at), ("endAt", spec.end_at)):
-        if text is not None:
-            with field(name):
-                check_time(text, None if spec.time_zone is None else rules.zone)
-    if (
-        isinstance(start, Schedule)
-        and not due_is_computed
-        and rules.end is not None
-        and rules.end < start.instant(0)
-    ):
+    zone = None if spec.time_zone is None else rules.zone
+    if spec.due_at is not None:
+        with field("dueAt"):
+            check_time(spec.due_at, zone)
+    if spec.end_at is None or rules.end is None:
+        return
+    with field("endAt"):
+        check_time(spec.end_at, zone)
+    if isinstance(start, Schedule) and rules.end < start.instant(0):
         first = "dueAt" if rules.end < start.first_due else "the first of its days"
-        raise InvalidSpec(f"endAt: {quoted(spec.end_at or '')} is before {first}, so nothing would ever fire")
+        raise InvalidSpec(f"endAt: {quoted(spec.end_at)} is before {first}, so nothing would ever fire")
 
 
 def rules_of(spec: ReminderSpec) -> Rules:
@@ -192,4 +194,5 @@ def _rules(
         backoff=backoff,
         max_backoff=optional("retry.maxBackoff", retry.max_backoff, MIN_INTERVAL)
         or max(backoff, 30 * SECOND),
+        recurrence=("every", *(every or ()), str(zone or UTC), *(dates.masks if dates else ())),
     )
