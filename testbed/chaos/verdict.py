@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 K = TypeVar("K")
+R = TypeVar("R", bound=str)
 
 # By line: what must happen in time, what must never happen, the ledger, and the run itself.
 Rule = (
@@ -17,12 +18,15 @@ Rule = (
 )
 
 
-class Violation(NamedTuple):
-    rule: Rule
-    # Of the reminder or the fault.
+class Breach(NamedTuple, Generic[R]):
+    rule: R
+    # Of the reminder, the actor or the fault.
     name: str
     at: int
     detail: str
+
+
+Violation = Breach[Rule]
 
 
 @dataclass

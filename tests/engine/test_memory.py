@@ -59,7 +59,8 @@ async def test_full_payloads_stay_within_the_budget_and_delay_no_other_pool(rig,
     await rig.schedule(period="11s", payload=FULL)
     assert 128 * KIB < await peak_until(rig, 45_000) <= 4 * MIB
     assert times_of(rig, actor_type="Order") == [11_000, 22_000, 33_000, 44_000]
-    assert rig.replica.engine.memory.waiting_lanes > 0
+    lanes = (lane for each in rig.replica.engine.partitions.values() for lane in each.window.lanes)
+    assert any(lane.queued and not lane.account.has_room for lane in lanes)
     assert rig.most_in_flight * 2 * len(FULL) <= 2 * MIB
     assert rig.replica.engine.oldest_overdue() == 45
     assert len(slots_with_entries() - of_other_tests) <= 4 * MIB // len(FULL)

@@ -45,9 +45,8 @@ class Dispatcher:
         # The next round of each namespace that has one: at once, or when a rate allows it.
         self._rounds: dict[Namespace, asyncio.Handle] = {}
         self._paused: dict[Namespace, asyncio.Handle] = {}
-        # The actors with an attempt in flight, and what waits behind it.
-        self._busy: dict[Actor, list[Alarm]] = {}
-        self._running: dict[Actor, asyncio.Task[None]] = {}
+        # Each actor's attempt in flight, and what waits behind it.
+        self._running: dict[Actor, tuple[asyncio.Task[None], list[Alarm]]] = {}
         self._bytes_in_flight = 0
         self.pools.on_change(self._reroute)
 
@@ -72,12 +71,12 @@ class Dispatcher:
                 partition.set_aside(alarm.slot, error)
 
     async def stop(self) -> None:
-        await cancel(self._running.values())
+        await cancel(task for task, _ in self._running.values())
         self._running.clear()  # A task that had not begun cannot remove itself.
 
     def tidy(self) -> None:
         """Forget void alarms, and namespaces with nothing to do."""
-        for behind in self._busy.values():
+        for _, behind in self._running.values():
             behind[:] = still_valid(behind)
         for name, namespace in list(self._namespaces.items()):
             namespace.tidy(self.clock.monotonic())
@@ -161,8 +160,8 @@ class Dispatcher:
         slot = alarm.slot
         if (entry := alarm.entry) is None:
             return
-        if (behind := self._busy.get(actor := slot.actor)) is not None:
-            return behind.append(alarm)
+        if running := self._running.get(actor := slot.actor):
+            return running[1].append(alarm)
         partition = self.partitions[slot.partition]
         try:
             if not partition.may_fire(entry):
@@ -174,15 +173,13 @@ class Dispatcher:
         except Exception as error:
             return partition.set_aside(slot, error)
         partition.start_attempt(slot, firing)
-        self._busy[actor] = []
         namespace.limit.take(now, share)
         target.pool_limit.take(now, share)
         target.in_flight += 1
         target.hung_in_flight += hung
         self._charge(namespace, target, size := _ATTEMPT_BYTES + 2 * entry.payload_bytes)
-        self._running[actor] = self._loop.create_task(
-            self._run(partition, slot, firing, namespace, target, size, hung=hung)
-        )
+        attempt = self._run(partition, slot, firing, namespace, target, size, hung=hung)
+        self._running[actor] = self._loop.create_task(attempt), []
 
     async def _run(
         self,
@@ -208,12 +205,12 @@ class Dispatcher:
             target.in_flight -= 1
             target.hung_in_flight -= hung
             self._charge(namespace, target, -size)
-            del self._running[actor := slot.actor]
+            _, behind = self._running.pop(slot.actor)
             now = self.clock.monotonic()
             # A timer may ring a little before its time.
             if (timed_out := now - started >= 0.9 * pool.timeout) or hung:
                 namespace.note_attempt(slot, timed_out=timed_out, now=now)
-            if behind := self._busy.pop(actor):
+            if behind:
                 # The reminder that has just fired may still be the actor's oldest.
                 if slot.alarm and slot.alarm.due <= self.clock.now():
                     behind.append(slot.alarm)

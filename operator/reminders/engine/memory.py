@@ -39,12 +39,6 @@ class MemoryBudget:
         self._hurried = False
         pools.on_change(self._reroute)
 
-    @property
-    def waiting_lanes(self) -> int:
-        """Those that have reminders due soon, and no memory to read them into."""
-        full = (account for account in self._accounts() if not account.has_room)
-        return sum(lane.queued is not None for account in full for lane in account.lanes)
-
     def used_by_namespace(self) -> dict[str, int]:
         return {name: tenant.used for name, tenant in self._tenants.items() if tenant.used}
 

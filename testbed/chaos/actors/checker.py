@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from testbed.chaos.actors.evidence import REFUSED, evidence, successions
 from testbed.chaos.actors.history import Activation, Entry, Fault, History, Stall, Subscription
-from testbed.chaos.verdict import grouped
+from testbed.chaos.verdict import Breach, grouped
 from testbed.chaos.windows import Windows
 
 # By line: the books, the activations, and the run itself.
@@ -24,12 +24,7 @@ _TIME_TO_CATCH_UP = 10_000
 _TOO_SHORT_TO_ANSWER = 200
 
 
-class Violation(NamedTuple):
-    rule: Rule
-    # Of the actor or the fault.
-    name: str
-    at: int
-    detail: str
+Violation = Breach[Rule]
 
 
 @dataclass
