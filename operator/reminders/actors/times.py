@@ -22,8 +22,9 @@ def duration(name: str, span: Span) -> Duration:
 def duration_text(name: str, span: Span | None) -> str | None:
     if span is None:
         return None
-    duration(name, span)
-    return _as_text(span)
+    with field(name):
+        parse_duration(text := _as_text(span))
+    return text
 
 
 def zone_of(time_zone: tzinfo | str | None, due_at: Moment | None, period: Span | None) -> ZoneInfo | None:
@@ -36,8 +37,10 @@ def zone_of(time_zone: tzinfo | str | None, due_at: Moment | None, period: Span 
             raise InvalidSpec(
                 "due_at: its time zone has no name to send; pass time_zone, such as Europe/Oslo"
             )
+    if time_zone is None:
+        return None
     with field("time_zone"):
-        return None if time_zone is None else parse_zone(_name_of(time_zone) or str(time_zone))
+        return parse_zone(_name_of(time_zone) or str(time_zone))
 
 
 def time_text(name: str, given: Moment | None, zone: ZoneInfo | None) -> str | None:

@@ -57,18 +57,16 @@ class BatchHandlers:
         request.flag("reminders")  # A bad one refuses the whole batch.
         async with self._place(request):
             raws = decode_batch(await request.read_body(MAX_BYTES, "send more batches"))
-            items = await self._allowed(request, await self._parsed(request, raws))
-            results = {
-                index: _result_of(each, request)
-                for index, each in enumerate(items)
-                if isinstance(each, Exception)
-            }
+            results: dict[int, ItemResult] = {}
             # By partition, but those that are owned here all go together.
             groups: defaultdict[int | None, dict[int, Item]] = defaultdict(dict)
+            items = await self._allowed(request, await self._parsed(request, raws))
+            partition_of, owns = self._engine.store.partition_of, self._engine.owns
             for index, item in enumerate(items):
                 if isinstance(item, Item):
-                    partition = self._engine.store.partition_of(item.key)
-                    groups[None if self._engine.owns(partition) else partition][index] = item
+                    groups[None if owns(partition := partition_of(item.key)) else partition][index] = item
+                else:
+                    results[index] = _result_of(item, request)
             if PARTITION_HEADER in request.http.headers and groups.keys() - {None}:
                 raise not_the_owner()
             answers = await asyncio.gather(*(self._apply(request, raws, *group) for group in groups.items()))
@@ -116,6 +114,8 @@ class BatchHandlers:
                 await request.authorize((routes.CANCEL if cancels else routes.SCHEDULE).right)
             except AccessDenied as error:
                 refusals[cancels] = error
+        if not refusals:
+            return items
         return [refusals.get(item.spec is None, item) if isinstance(item, Item) else item for item in items]
 
     async def _apply(

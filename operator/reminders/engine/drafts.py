@@ -46,8 +46,8 @@ class Drafts:
 
     def step_of(self, slot: Slot, edit: Edit) -> Step | LedgerEdit:
         """A LedgerEdit if the result owes a tick that may have been delivered already."""
-        step = self._unchecked(slot, edit)
-        if newly_owed(slot.entry, step.entry, self._latest_ended(slot, step.entry)) is None:
+        step = self._unchecked(slot, edit, now := self._clock.now())
+        if newly_owed(slot.entry, step.entry, self._latest_ended(slot, step.entry, now)) is None:
             return self.fit_for_ledger(slot, step)
         return LedgerEdit(partial(self._checked, slot, edit))
 
@@ -57,18 +57,17 @@ class Drafts:
             return step
         entry = slot.entry
         if entry and not entry.belongs_to(self._admission.namespace_uid(slot.key.namespace)):
-            return replace(
-                step, records=()
-            )  # They would show in the history of another namespace of that name.
+            # They would show in the history of another namespace of that name.
+            return replace(step, records=())
         if (firing := self._in_flight(slot)) and firing.replay:
             # The attempt may yet succeed, and writes the record when it ends.
             others = (each for each in step.records if not each.is_for(firing.scheduled_at, firing.tick))
             return replace(step, records=tuple(others))
         return step
 
-    def _latest_ended(self, slot: Slot, after: ReminderEntry | None) -> int:
+    def _latest_ended(self, slot: Slot, after: ReminderEntry | None, now: int) -> int:
         """No later tick can have fired. Our clock may have stepped back, or be behind a former owner's."""
-        now, newest = self._clock.now(), self._history.newest_times.get(slot.key.namespace)
+        newest = self._history.newest_times.get(slot.key.namespace)
         if slot.steps or (newest is None and after is not None and after.spec.due_at):
             return now + MOST_SKEW
         return max(now, min(newest or 0, now + MOST_SKEW))
@@ -76,13 +75,13 @@ class Drafts:
     def _in_flight(self, slot: Slot) -> Firing | None:
         return slot.in_flight or self._inherited.in_flight(slot.key)
 
-    def _unchecked(self, slot: Slot, edit: Edit) -> Step:
+    def _unchecked(self, slot: Slot, edit: Edit, now: int) -> Step:
         before = slot.entry
         if (after := edit(before)) is before:
             return Step(after)
         if after is not None and self._store.full and _adds(before, after):
             raise StoreFull("the store is full, and takes only writes that add nothing")
-        now, uid = self._clock.now(), self._admission.namespace_uid(slot.key.namespace) or ""
+        uid = self._admission.namespace_uid(slot.key.namespace) or ""
         if after is not None and after.source is not None and uid and after != before:
             after = replace(after, namespace_uid=uid)
         if before is None:
@@ -106,7 +105,8 @@ class Drafts:
     async def _checked(
         self, slot: Slot, edit: Edit, before: ReminderEntry | None, ledger: LedgerReader
     ) -> Step:
-        now, step, key = self._clock.now(), self._unchecked(slot, edit), slot.key
+        now, key = self._clock.now(), slot.key
+        step = self._unchecked(slot, edit, now)
         if step.entry is None or (since := newly_owed(before, step.entry, now + MOST_SKEW)) is None:
             return step
         uid = self._admission.namespace_uid(key.namespace)

@@ -202,9 +202,8 @@ def _goes_on(entry: ReminderEntry, spec: ParsedSpec, since: int) -> bool:
 
 
 def _has_period_of(entry: ReminderEntry, spec: ParsedSpec) -> bool:
-    ours, theirs = rules_of(entry.spec), spec.rules
-    same_dates = (ours.days, str(ours.zone)) == (theirs.days, str(theirs.zone))
-    return ours.period is not None and ours.period == theirs.period and same_dates
+    ours = rules_of(entry.spec)
+    return ours.period is not None and ours.recurrence == spec.rules.recurrence
 
 
 def cancel(entry: ReminderEntry | None) -> None:

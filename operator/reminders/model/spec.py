@@ -85,7 +85,7 @@ def convert_spec(fields: Mapping[str, object]) -> ReminderSpec:
 
 
 def check_nesting(json: bytes, *, around: int = 0) -> None:
-    if len(json) > MAX_NESTING and json.count(b"[") + json.count(b"{") > MAX_NESTING:
+    if len(json) > 2 * MAX_NESTING and json.count(b"[") + json.count(b"{") > MAX_NESTING:
         depths = accumulate(1 if bracket in b"[{" else -1 for bracket in _NOT_A_BRACKET.sub(b"", json))
         if any(depth > MAX_NESTING + around for depth in depths):
             raise InvalidSpec(f"payload: is nested deeper than {MAX_NESTING} levels")

@@ -117,6 +117,7 @@ def parse_instant(text: str) -> int:
     return to_millis(parse_time(text))
 
 
+@lru_cache(maxsize=64)  # Likewise.
 def format_time(instant: int) -> str:
     return f"{_format_second(instant // 1000)}.{instant % 1000:03}Z"
 

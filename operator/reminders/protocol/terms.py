@@ -26,13 +26,14 @@ HEADERS = {
 
 
 def headers_of(terms: Terms) -> dict[str, str]:
-    values = {
-        ONLY_IF_ABSENT: "*" if terms.only_if_absent else None,
-        CALLED_AT: None if terms.called_at is None else format_time(terms.called_at),
-        RESTART: None if terms.restart else "false",
-        HANDLING: None if terms.handling is None else format_time(terms.handling),
-    }
-    return {name: value for name, value in values.items() if value is not None}
+    headers = {ONLY_IF_ABSENT: "*"} if terms.only_if_absent else {}
+    if terms.called_at is not None:
+        headers[CALLED_AT] = format_time(terms.called_at)
+    if not terms.restart:
+        headers[RESTART] = "false"
+    if terms.handling is not None:
+        headers[HANDLING] = format_time(terms.handling)
+    return headers
 
 
 def terms_in(headers: Mapping[str, str]) -> Terms:

@@ -64,8 +64,8 @@ class ReminderService:
 
         One that is not stored within `timeout` seconds gets TimeoutError, and may be stored all the same.
         """
-        schedules = [item for item in items if item.spec]
-        uid = await existing_uid(self.namespace_uids, schedules[0].key.namespace) if schedules else ""
+        schedule = next((item for item in items if item.spec), None)
+        uid = await existing_uid(self.namespace_uids, schedule.key.namespace) if schedule else ""
         clock = self.engine.clock
         made = [
             Scheduling(each.key, each.spec, each.terms, uid, clock) if each.spec else None for each in items

@@ -11,7 +11,7 @@ from reminders.stores.base import DEFAULT_SERVICE_ID, ReminderStore
 from reminders.stores.errors import Fenced
 from reminders.stores.paging import Pager, extra_positions
 from reminders.stores.rows import Row
-from reminders.stores.tally import Totals, add_change
+from reminders.stores.tally import Totals, add_changes
 
 
 class InMemoryReminderStore(ReminderStore):
@@ -54,11 +54,11 @@ class InMemoryReminderStore(ReminderStore):
         if current != before:
             raise Fenced
         self._fences[partition] = after
+        add_changes(self._totals[partition], changes)
         for change in changes:
             for entry in filter(None, (change.before, change.after)):
                 self._rows[partition].pop(entry.id, None)
                 self._lanes[partition].get(lane_of(entry.id), {}).pop(entry.id, None)
-            add_change(self._totals[partition], change)
             if new := change.after:
                 self._rows[partition][new.id] = change.row
                 if new.due is not None:

@@ -61,10 +61,10 @@ def to_text(value: object) -> str:
     return encode(value).decode()
 
 
-def large_payload(row: Row | None) -> bytes | None:
+def large_payload(row: Row | None) -> msgspec.Raw | None:
     """One that is worth storing apart, so that a tick does not rewrite it."""
     if isinstance(row, ReminderEntry) and len(row.spec.payload) > _LARGEST_INLINE:
-        return bytes(row.spec.payload)
+        return row.spec.payload
     return None
 
 

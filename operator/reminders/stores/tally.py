@@ -4,6 +4,7 @@ A namespace's entries are counted under its name, and each kind of its ledger's 
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from reminders.model.spec import Document
@@ -36,14 +37,13 @@ def add(totals: Totals, account: str, count: int, size: int) -> None:
         totals[account] = new
 
 
-def add_change(totals: Totals, change: Change) -> int:
-    """Returns the size of the row that it replaces."""
-    old, new = change.before, change.after
-    old_size = len(rows.encode(old)) if old else 0
-    count, size = bool(new) - bool(old), len(change.row) - old_size
-    if (count or size) and (row := new or old):
-        add(totals, _account_of(row.id), count, size)
-    return old_size
+def add_changes(totals: Totals, changes: Iterable[Change]) -> None:
+    for account, some in groupby(changes, _account_changed):
+        count = size = 0
+        for change in some:
+            count += (change.after is not None) - (change.before is not None)
+            size += len(change.row) - (len(rows.encode(change.before)) if change.before else 0)
+        add(totals, account, count, size)
 
 
 def sum_of(parts: Iterable[Totals]) -> Totals:
@@ -88,14 +88,12 @@ class Tally:
 
     def committed(self, after: Fence, changes: Sequence[Change]) -> None:
         self.fence, self.in_flight = after, ()
-        for change in changes:
-            old, new = change.before, change.after
-            old_size = add_change(self._changes, change)
-            if not self.exact:
-                if old:
-                    self._recount_changed(old.id, -1, old_size)
-                if new:
-                    self._recount_changed(new.id, 1, len(change.row))
+        add_changes(self._changes, changes)
+        for change in () if self.exact else changes:
+            if old := change.before:
+                self._recount_changed(old.id, -1, len(rows.encode(old)))
+            if new := change.after:
+                self._recount_changed(new.id, 1, len(change.row))
 
     def begin_page(self) -> None:
         self._overtaking = {}
@@ -124,6 +122,10 @@ class Tally:
             add(self._recounted, _account_of(row), sign, sign * size)
         elif self._overtaking is not None:
             self._overtaking[row] = size if sign > 0 else 0
+
+
+def _account_changed(change: Change) -> str:
+    return _account_of(row.id) if (row := change.after or change.before) else ""
 
 
 def _account_of(row: str) -> str:

@@ -41,11 +41,13 @@ def spec_of(
     if isinstance(due_in := unwrapped(due_in), datetime):
         due_in, due_at = None, due_in
     zone = zone_of(time_zone, due_at, period)
-    retry = {
-        "maxAttempts": max_attempts,
-        "backoff": duration_text("backoff", backoff),
-        "maxBackoff": duration_text("max_backoff", max_backoff),
-    }
+    retry = None
+    if (max_attempts, backoff, max_backoff) != (None, None, None):
+        retry = {
+            "maxAttempts": max_attempts,
+            "backoff": duration_text("backoff", backoff),
+            "maxBackoff": duration_text("max_backoff", max_backoff),
+        }
     fields = {
         "dueIn": duration_text("due_in", due_in),
         "dueAt": time_text("due_at", due_at, zone),
@@ -54,7 +56,7 @@ def spec_of(
         "timeZone": None if zone is None else zone.key,
         "catchUp": str(catch_up).capitalize(),
         "deadline": duration_text("deadline", deadline),
-        "retry": retry if any(value is not None for value in retry.values()) else None,
+        "retry": retry,
         "count": count,
         "endAt": time_text("end_at", end_at, zone),
         "jitter": duration_text("jitter", jitter),

@@ -217,13 +217,13 @@ class DynamoDbReminderStore(ReminderStore):
             if before := change.before:
                 old |= self._layout.items(before, rows_key=rows_key, due_key=due_key)
                 if payload := rows.large_payload(before):
-                    old[payloads_key, before.id] = {"content": payload.decode()}
+                    old[payloads_key, before.id] = {"content": bytes(payload).decode()}
             if after := change.after:
                 new |= self._layout.items(after, rows_key=rows_key, due_key=due_key)
                 # A release that knows only format 1 may still be reading a store that has it.
                 if self.format > 1 and (payload := rows.large_payload(after)):
-                    new[rows_key, after.id] |= contents.referring(after, payload)
-                    new[payloads_key, after.id] = {"content": payload.decode()}
+                    new[rows_key, after.id] |= contents.referring(after, bytes(payload))
+                    new[payloads_key, after.id] = {"content": bytes(payload).decode()}
                 else:
                     new[rows_key, after.id]["content"] = change.row.decode()
         table = {"TableName": self._client.table}

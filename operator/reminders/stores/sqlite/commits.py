@@ -39,7 +39,7 @@ class Commit(NamedTuple):
             if new := change.after:
                 document = change.row.decode()
                 if self.payloads_apart and (large := rows.large_payload(new)):
-                    payloads[new.id] = payload = large.decode()
+                    payloads[new.id] = payload = bytes(large).decode()
                     document = statements.APART + document.replace(payload, statements.GAP, 1)
                 saved[new.id] = lane_of(new.id), new.due, document
         removed = [old.id for change in self.changes if (old := change.before) and old.id not in saved]
