@@ -79,7 +79,9 @@ ledger:
 
 # Call actor pods that use hostNetwork, and so any port of their nodes.
 allowHostNetwork: false
+# How often the store is read for what falls due. It does not limit precision.
 tick: 5s
+# How long a replica can be silent before failover starts.
 leaseDuration: 5s
 # How long a stopping replica waits for attempts in flight.
 drainTimeoutSeconds: 30

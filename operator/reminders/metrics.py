@@ -50,7 +50,7 @@ class Count:
 
 
 class Distribution:
-    """A histogram's series, likewise: how many values fell in each bucket and beyond the last."""
+    """One series of a histogram, with no lock: how many values fell in each bucket and beyond the last."""
 
     __slots__ = ("buckets", "counts", "sum")
 

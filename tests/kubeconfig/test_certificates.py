@@ -13,10 +13,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from reminders.api.listener import peer_tls
 from reminders.delivery.tls_contexts import TlsContexts
 from reminders.kube.client import login as login_module
 from reminders.kube.client.api import KubeClient, KubeError
+from reminders.protocol.tls import client_context
 from testbed import REPOSITORY
 
 PEM = serialization.Encoding.PEM
@@ -81,7 +81,7 @@ async def test_an_old_authority_is_trusted(server, client, tmp_path):
 
     async with client() as kube:
         assert await kube.request("GET", "/") == b"null"
-    await handshake(server, peer_tls(file))
+    await handshake(server, client_context(cafile=file))
     await handshake(server, await TlsContexts().trusting(file.read_text(), "shop"))
 
 

@@ -118,7 +118,8 @@ class Forwarder:
                 middlewares=(sent,),
                 timeout=aiohttp.ClientTimeout(sock_connect=1),
             ) as response:
-                # A count, or word that nothing was changed, leaves out what an earlier copy may have done.
+                # aiohttp may have sent the request twice. A count, or word that nothing was changed, then
+                # leaves out what the first copy may have done.
                 if (bulk or response.status in (421, 422, 429, 507)) and sent.tries > 1:
                     raise aiohttp.ServerDisconnectedError
                 if response.status == 421:

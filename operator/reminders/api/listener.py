@@ -10,7 +10,6 @@ from aiohttp.http import HttpProcessingError
 
 from reminders.api.connections import ClientConnections
 from reminders.api.server import MAX_LINE, Api
-from reminders.protocol.tls import client_context
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +80,3 @@ class Listener:
                 raise OSError(
                     f"{self._certificate[0]} and its key are not a matching PEM pair: {error}"
                 ) from None
-
-
-def peer_tls(ca: Path) -> ssl.SSLContext:
-    """For calls to other replicas. With no CA, the certificate that they all share vouches for itself."""
-    return client_context(cafile=ca)

@@ -16,7 +16,7 @@ from reminders import metrics
 from reminders.api.batch_handlers import BatchHandlers
 from reminders.api.forwarding import Forwarder
 from reminders.api.ledger_handlers import LedgerHandlers
-from reminders.api.listener import Listener, peer_tls
+from reminders.api.listener import Listener
 from reminders.api.pool_handlers import PoolHandlers
 from reminders.api.reminder_handlers import ReminderHandlers
 from reminders.api.server import Api
@@ -48,6 +48,7 @@ from reminders.kube.reminders.controller import ReminderController
 from reminders.kube.reminders.namespaces import Namespaces
 from reminders.kube.watcher import Watcher
 from reminders.migration.configured import ConfiguredStore
+from reminders.protocol.tls import client_context
 from reminders.service.bulk import BulkService
 from reminders.service.ledger import LedgerService
 from reminders.service.reminders import ReminderService
@@ -158,7 +159,9 @@ async def _run(
     )
     lifecycle = Lifecycle(store, engine, clock, membership, health, gate, risks, sender.silent_pods, stopping)
     elector: Elector = Elector(client, membership, on_share=lifecycle.take_share)
-    trust, server_name = (peer_tls(tls.ca or tls.certificate), tls.server_name) if tls else (None, None)
+    # For calls to other replicas. With no CA, the certificate that they all share vouches for itself.
+    trust = client_context(cafile=tls.ca or tls.certificate) if tls else None
+    server_name = tls.server_name if tls else None
     probe = PeerProbe(membership, partial(who_is_at, session=peers, tls=trust, server_name=server_name))
 
     # The port: the API, the probes and the metrics.

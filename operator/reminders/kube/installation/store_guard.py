@@ -144,7 +144,7 @@ class StoreGuard:
         if self.record.irreplaceable and self._installation != self.record.installation:
             raise _Refused(_ANOTHER_STORE)
         if self._installation is None and self.store.format == FORMAT and self.membership.older_replicas():
-            # They keep no record, but they cannot have opened a store that was made in this format.
+            # Older replicas keep no record, but they cannot have opened a store that was made in this format.
             raise _Refused(_NOT_SHARED)
 
     async def _update_record(self, stored: StoreRecord | None, *, accepted: bool) -> None:

@@ -62,7 +62,8 @@ class PoolHistory:
 
     def _time(self, resource: PoolResource) -> int:
         if self._floor is None:
-            # The first is only to the second. A clock that is far ahead must not be built on.
+            # The creation time has whole seconds only, so our clock is the better floor. But not while it
+            # is in doubt: epochs never go back, and it may be far ahead.
             created = resource.metadata.creation_timestamp
             now = 0 if self._clock.doubt() else self._clock.now()
             self._floor = max(parse_instant(created) if created else 0, now)

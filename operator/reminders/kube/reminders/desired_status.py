@@ -11,7 +11,7 @@ from reminders.model.entry import ReminderEntry
 from reminders.model.status import Condition, Reach, Status, find, not_ready, status_of
 from reminders.model.times import format_time
 
-_NORMAL_REASONS = {"Stored", "Delivered", "Pending"}
+_NORMAL_REASONS = {"Stored", "Delivered"}
 
 
 def desired_status(

@@ -111,10 +111,10 @@ class StatusWriter:
         if resource is None or not mirror.responsible_for(key := resource.key):
             self.failing.discard(uid)
             return None
-        if uid in self._writing:  # It enqueues the resource again when it ends.
+        if uid in self._writing:  # That write enqueues the resource again when it ends.
             return None
-        if key in mirror.restoring and key not in mirror.setbacks.by_key:  # So does the mirror.
-            return None
+        if key in mirror.restoring and key not in mirror.setbacks.by_key:
+            return None  # The mirror enqueues it again once it has read the restored status.
         entry = mirror.entries.get(key)
         if entry and entry.source and entry.source.uid not in self._cache.by_uid:
             entry = None
