@@ -38,6 +38,11 @@ def word(text: str) -> str:
     return f"$'{''.join(escaped)}'"
 
 
+def field_first(error: Exception) -> str:
+    """Its message. msgspec names the field last, where our own messages name it first."""
+    return re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+
+
 def warn(message: object) -> None:
     typer.echo(f"warning: {printable(message)}", err=True)
 

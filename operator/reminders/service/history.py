@@ -5,7 +5,6 @@ dead letters. They are merged, and each is read only as far back as the page rea
 """
 
 import asyncio
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate, chain, takewhile
@@ -15,7 +14,6 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from reminders.model import edits
-from reminders.model.errors import InvalidSpec
 from reminders.model.identity import digest, partition_of
 from reminders.model.ledger import (
     HISTORY,
@@ -31,6 +29,7 @@ from reminders.model.ledger import (
     time_of,
 )
 from reminders.protocol.operations import FiringFilter
+from reminders.service.cursors import decode_cursor, encode_cursor
 from reminders.stores import rows
 from reminders.stores.backend import Page
 from reminders.stores.base import ReminderStore
@@ -93,7 +92,7 @@ class HistoryPage:
         self._wanted = wanted
         self._uid = namespace_uid
         self._kept_since = kept_since
-        self._start = _decode_cursor(cursor)
+        self._start: _Order = decode_cursor(cursor, _Order) if cursor else (LAST_TIME, 0, "", 0, "")
         if wanted.finished_until is not None:
             self._start = min(self._start, _before(max(0, wanted.finished_until)))
         names = wanted.actor or ([wanted.actor_type] if wanted.actor_type else None)
@@ -121,8 +120,8 @@ class HistoryPage:
         certain = sorted((each for each in best if each.finished_at > unread), key=_order, reverse=True)
         found, covered = await self._with_letters(certain[:limit])
         if covered < len(certain):
-            return found, _encode_cursor(_order(certain[covered - 1]))
-        return found, _encode_cursor(_before(unread + 1)) if streams else None
+            return found, encode_cursor(*_order(certain[covered - 1]))
+        return found, encode_cursor(*_before(unread + 1)) if streams else None
 
     async def _streams(self) -> list[_Stream]:
         store, wanted, start = self._store, self._wanted, self._start[0]
@@ -217,17 +216,3 @@ def _order(record: Record) -> _Order:
 def _before(time: int) -> _Order:
     """Sorts between the records that finished before this time and the rest."""
     return time, -(2**62), "", 0, ""
-
-
-def _encode_cursor(order: _Order) -> str:
-    return urlsafe_b64encode(msgspec.json.encode(order)).decode()
-
-
-def _decode_cursor(token: str | None) -> _Order:
-    if not token:
-        return LAST_TIME, 0, "", 0, ""
-    try:
-        order: _Order = msgspec.json.decode(urlsafe_b64decode(token), type=_Order)
-    except (ValueError, msgspec.DecodeError):
-        raise InvalidSpec("continue: is not a value that this API gave out") from None
-    return order

@@ -1,18 +1,17 @@
 """Finds the rows that a selection means, a page at a time."""
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from itertools import product
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from reminders.model import edits
 from reminders.model.entry import ReminderEntry
-from reminders.model.errors import InvalidSpec
 from reminders.model.forecast import is_due_between
 from reminders.model.identity import ORIGINS, Origin, row_prefix
 from reminders.model.status import phase_of
 from reminders.protocol.operations import Selection
+from reminders.service.cursors import decode_cursor, encode_cursor
 from reminders.service.due_index import lanes_due, read_due
 from reminders.service.partitions import partitions_of
 from reminders.stores.backend import Position
@@ -36,7 +35,7 @@ async def read_page(
 ) -> tuple[list[ReminderEntry], str | None]:
     if selection.due_before is not None and selection.actor is None:
         return await _read_due_page(store, selection, namespace_uid, limit=limit, cursor=cursor)
-    step, after = _decode_cursor(cursor, _Cursor) if cursor else (0, "")
+    step, after = decode_cursor(cursor, _Cursor) if cursor else (0, "")
     steps = [(origin, partition) for origin in ORIGINS for partition in partitions_of(selection.actor, store)]
     found: list[ReminderEntry] = []
     rows = size = 0
@@ -56,13 +55,13 @@ async def read_page(
             del found[limit:]
             last = found[-1].id
         step, after = (step + 1, "") if last is None else (step, last)
-    return found, _encode_cursor(step, after) if step < len(steps) else None
+    return found, encode_cursor(step, after) if step < len(steps) else None
 
 
 async def _read_due_page(
     store: ReminderStore, selection: Selection, namespace_uid: str, *, limit: int, cursor: str | None
 ) -> tuple[list[ReminderEntry], str | None]:
-    first_step, first_lane, due, row = _decode_cursor(cursor, _DueCursor) if cursor else (0, "", 0, "")
+    first_step, first_lane, due, row = decode_cursor(cursor, _DueCursor) if cursor else (0, "", 0, "")
     before = selection.due_before or 0
     found: list[ReminderEntry] = []
     scans = rows = size = 0
@@ -79,7 +78,7 @@ async def _read_due_page(
                     or rows >= _MAX_ROWS
                     or size >= _MAX_PAYLOAD_BYTES
                 ):
-                    return found, _encode_cursor(step, lane, *start)
+                    return found, encode_cursor(step, lane, *start)
                 entries, start = await read_due(store, partition, lane, start, before=before)
                 scans, rows = scans + 1, rows + len(entries)
                 size += sum(entry.payload_bytes for entry in entries)
@@ -109,14 +108,3 @@ def is_selected(entry: ReminderEntry, selection: Selection) -> bool:
             or is_due_between(entry, selection.due_since, selection.due_before)
         )
     )
-
-
-def _encode_cursor(*parts: int | str) -> str:
-    return urlsafe_b64encode(msgspec.json.encode(parts)).decode()
-
-
-def _decode_cursor(token: str, shape: Any) -> Any:
-    try:
-        return msgspec.json.decode(urlsafe_b64decode(token), type=shape)
-    except (ValueError, msgspec.DecodeError):
-        raise InvalidSpec("continue: is not a value that this API gave out") from None

@@ -1,4 +1,4 @@
-"""`reminders doctor`. Each module beside this one is a check."""
+"""`reminders doctor`. checks.py lists the checks, and runs them."""
 
 import typer
 

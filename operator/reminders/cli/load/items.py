@@ -1,10 +1,10 @@
 """From a row of a file, and the options that fill what it leaves out, to a checked item of a batch."""
 
-import re
 from typing import Any
 
 import msgspec
 
+from reminders.cli.terminal import field_first
 from reminders.model.edits import Terms
 from reminders.model.errors import InvalidSpec
 from reminders.model.identity import ReminderKey
@@ -41,5 +41,4 @@ def item_of(
     try:
         return decode_item(json := _encode(item), namespace, now, Terms()).key, json
     except InvalidSpec as error:
-        # msgspec names the field last, where our own messages name it first.
-        raise InvalidSpec(re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))) from None
+        raise InvalidSpec(field_first(error)) from None

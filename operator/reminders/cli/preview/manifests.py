@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reminders.cli.terminal import field_first
 from reminders.model.errors import InvalidSpec, quoted
 from reminders.model.identity import ReminderKey
 from reminders.model.parsing import ParsedSpec, validate
@@ -77,8 +78,7 @@ def read(document: dict[str, Any], *, namespace: str, now: int) -> Manifest:
     except UnicodeEncodeError:
         raise InvalidSpec("spec: is not valid Unicode") from None
     except InvalidSpec as error:
-        # msgspec names the field last, where our own messages name it first.
-        raise InvalidSpec("spec." + re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))) from None
+        raise InvalidSpec(f"spec.{field_first(error)}") from None
     return Manifest(key.checked(), parsed)
 
 
