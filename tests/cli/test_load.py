@@ -112,6 +112,13 @@ def test_the_page_s_file_is_checked_loaded_and_safe_to_load_again(cli, tmp_path)
     assert cli(*load, "--if-absent", "-o", "json").json()["existing"] == 3
 
 
+def test_without_a_terminal_its_progress_is_a_line_now_and_then(cli, monkeypatch):
+    monkeypatch.setattr("reminders.cli.load.loading._LINE_EVERY", 1000)
+    rows = "".join(f"Order,{number},wake\n" for number in range(1001))
+    outcome = cli("schedule", "-f", "-", "--due-in", "1h", stdin=f"type,id,name\n{rows}")
+    assert (outcome.err, outcome.out) == ("checked 1,000 rows\nsent 1,000 of 1,001 rows\n", "1,001 created\n")
+
+
 def test_one_bad_row_keeps_the_whole_file_from_being_sent(cli):
     rows = "".join(f"Order,{number},wake,{'1h' if number < 1500 else chr(27)}\n" for number in range(1501))
     outcome = cli("schedule", "-f", "-", stdin=f"type,id,name,dueIn\n{rows}", code=1)

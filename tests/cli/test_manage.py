@@ -67,6 +67,16 @@ def test_every_option_of_schedule_reaches_the_spec(cli):
     }
 
 
+def test_with_days_the_first_tick_is_on_one_of_them(cli):
+    on_a_sunday = "--due-at=2090-01-01T09:00Z"
+    stored = cli("schedule", *ORDER, on_a_sunday, "--period=1d", "--days=Mon-Fri", "-ojson").json()
+
+    assert (stored["spec"]["days"], stored["status"]["nextFireTime"]) == (
+        "Mon-Fri",
+        "2090-01-02T09:00:00.000Z",
+    )
+
+
 def test_bad_schedules_are_refused_and_store_nothing(cli):
     for arguments, cause in {
         (): "one is needed",

@@ -38,6 +38,16 @@ def test_the_table(preview):
     )
 
 
+def test_days_leave_out_the_other_dates(preview):
+    source = MANIFEST.replace("period: 1mo", "period: 1d\n  days: first weekday")
+    [item] = preview(source, "-ojson").json()["items"]
+    assert [tick["local"] for tick in item["ticks"]] == [
+        "2090-02-01T09:00:00+01:00",
+        "2090-03-01T09:00:00+01:00",
+        "2090-04-03T09:00:00+02:00",
+    ]
+
+
 @pytest.mark.parametrize(
     "source",
     [
