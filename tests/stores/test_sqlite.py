@@ -1,4 +1,5 @@
 import asyncio
+import random
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -13,10 +14,24 @@ from reminders.stores.errors import StoreRefused, WriteRejected
 from reminders.stores.urls import store_at
 from tests.entries import NOW, entry, key
 
+TABLE_WITHOUT_ROWID = """
+CREATE TABLE reminders (
+    service TEXT, part INTEGER, id TEXT, lane TEXT NOT NULL, due INTEGER, entry TEXT NOT NULL,
+    PRIMARY KEY (service, part, id)
+) WITHOUT ROWID
+"""
+
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a folder" / "what?.db"
+
+
+@pytest.fixture(params=["with a rowid", "without, as 0.1.0 made it"])
+def either_table(request, path):
+    if request.param.startswith("without"):
+        path.parent.mkdir()
+        sql(path, TABLE_WITHOUT_ROWID)
 
 
 @pytest.mark.parametrize("damage", ["{not json", '{"id": 1}', b"\xff\x1e\x00", ""])
@@ -46,6 +61,7 @@ def log_size(path):
     return Path(f"{path}-wal").stat().st_size
 
 
+@pytest.mark.usefixtures("either_table")
 @pytest.mark.parametrize("first_format", [1, 2])
 async def test_a_tick_does_not_rewrite_a_long_payload(path, first_format):
     large = with_payload("é\\u0000" * 8000)
@@ -62,6 +78,22 @@ async def test_a_tick_does_not_rewrite_a_long_payload(path, first_format):
         assert await store.load_due(NOW, 10) == [ticked]
 
 
+@pytest.mark.usefixtures("either_table")
+async def test_ticks_in_any_order_take_no_more_room(path):
+    """A full volume has only its reserve for them."""
+    entries = [entry(key(str(n)), due=NOW) for n in range(1000)]
+    used = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+    async with SqliteReminderStore(path, partitions=1) as store:
+        await store.overwrite(0, {each.key: each for each in entries})
+        [(before,)] = sql(path, used)
+        ticked = [replace(each, due=NOW + 1000) for each in random.Random(0).sample(entries, 500)]
+        await store.overwrite(0, {each.key: each for each in ticked})
+        [(after,)] = sql(path, used)
+        assert after < 1.05 * before
+        assert (await store.load_due(NOW + 1000, 1000))[500:] == sorted(ticked, key=lambda each: each.id)
+
+
+@pytest.mark.usefixtures("either_table")
 async def test_a_long_payload_goes_when_it_is_replaced_or_its_reminder_is_removed(path):
     async with SqliteReminderStore(path) as store:
         for text, count in [("a" * 5000, 2), ("b" * 5000, 2), ("c", 1), ("d" * 5000, 2)]:

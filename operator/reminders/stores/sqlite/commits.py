@@ -13,7 +13,8 @@ from reminders.stores.sqlite import statements
 from reminders.stores.sqlite.database import Database, NoRoom
 
 _PAGE = 4096
-# A row of more than a quarter of a page takes a whole page more, so at worst this many times its size.
+# At worst a row takes this many times its size. That is in a table without a rowid, where a row of more than
+# a quarter of a page takes a whole page more.
 _MOST_OVERHEAD = 5
 # The share of the reserve that is closed even to writes that were accepted before the store was full.
 _UNTOUCHABLE = 0.75

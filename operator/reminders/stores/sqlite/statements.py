@@ -44,8 +44,10 @@ BEGIN
     REPLACE INTO fences VALUES (NEW.service, NEW.part, NEW.after);
     DELETE FROM reminders
         WHERE service = NEW.service AND part = NEW.part AND id IN (SELECT value FROM json_each(NEW.removed));
-    REPLACE INTO reminders
-        SELECT NEW.service, NEW.part, key, value ->> 0, value ->> 1, value ->> 2 FROM json_each(NEW.saved);
+    -- Not REPLACE, which moves a row to the end of the table. The gaps would let ticks alone fill a volume.
+    INSERT INTO reminders
+        SELECT NEW.service, NEW.part, key, value ->> 0, value ->> 1, value ->> 2 FROM json_each(NEW.saved)
+        WHERE true ON CONFLICT DO UPDATE SET lane = excluded.lane, due = excluded.due, entry = excluded.entry;
     DELETE FROM reminders WHERE NEW.payloads != '{}' AND service = NEW.service AND part = ~NEW.part
         AND id IN (SELECT key FROM json_each(NEW.payloads) WHERE type = 'null');
     INSERT INTO reminders
