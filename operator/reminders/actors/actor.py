@@ -77,6 +77,10 @@ class Actor:
         """The time in UTC; in the test kit, the virtual time."""
         return from_millis(self._activations.now())
 
+    @classmethod
+    def _check_caller(cls) -> None:
+        """It runs in the caller's task before each call to an actor of this class, and may refuse it."""
+
     def _run(self, work: Callable[[], Awaitable[T]], fired: ReminderFired | None = None) -> Awaitable[T]:
         """All of the actor's code runs through this: each call, each firing, and both lifecycle hooks."""
         return work()

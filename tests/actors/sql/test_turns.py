@@ -9,7 +9,7 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from reminders.actors import ActorHost, CallFailed, GiveUp
+from reminders.actors import Actor, ActorHost, CallFailed, GiveUp, remote
 from reminders.actors.sql import Database, StoredActor
 from reminders.actors.sql.state_row import StateRow
 from reminders.actors.testing import ActorKit
@@ -271,11 +271,12 @@ async def test_a_statement_that_its_turn_did_not_wait_for_leaves_no_transaction_
     assert await outcome(kit) == (0, 0, 0, set())
 
 
-async def test_a_turn_may_call_a_stored_actor_only_before_it_holds_a_connection(kit, script):
+@pytest.mark.parametrize("through", ["itself", "its host"])
+async def test_a_turn_may_call_a_stored_actor_only_before_it_holds_a_connection(kit, script, through):
     """Otherwise as many such turns as there are connections would all wait for one more."""
 
     async def work(actor):
-        other = actor.actor(Account, f"other {actor.id}")
+        other = (actor if through == "itself" else kit).actor(Account, f"other {actor.id}")
         await other.add(1)
         await actor.execute(text("SELECT 1"))
         await actor.reminders.schedule(other, "next", "1h")
@@ -286,6 +287,24 @@ async def test_a_turn_may_call_a_stored_actor_only_before_it_holds_a_connection(
     for error in await asyncio.gather(*calls, return_exceptions=True):
         assert "call it before the turn's first `execute`" in str(error)
     assert await kit.actor(Account, "other 0").show() == Balance(1)
+
+
+async def test_a_turn_that_it_calls_is_not_refused_for_its_connection(script):
+    """On another pod that turn could not know of it, and a call acts the same wherever it lands."""
+
+    class Plain(Actor):
+        @remote
+        async def look(self) -> Balance:
+            return await self.actor(Account, "other").show()
+
+    async def work(actor):
+        await actor.execute(text("SELECT 1"))
+        actor.state = await actor.actor(Plain, "1").look()
+
+    async with ActorKit(script.factory, Plain) as kit:
+        await kit.actor(Account, "other").add(3)
+        await script.run(kit.actor(Account, "7"), work)
+        assert await kit.actor(Account, "7").show() == Balance(3)
 
 
 async def test_a_task_cannot_write_once_its_turn_is_over(script):

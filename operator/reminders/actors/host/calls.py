@@ -81,6 +81,7 @@ class Reference:
         method = _remote_method(self._kind, name)
 
         async def call(*args: object, **kwargs: object) -> Any:
+            self._kind._check_caller()
             _, *given = method.signature.bind(self, *args, **kwargs).arguments.items()
             arguments = {
                 parameter: msgspec.Raw(method.encode(parameter, value)) for parameter, value in given

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Generic, TypeVar, cast, get_args, get_origin
 from sqlalchemy import CursorResult, Executable
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from reminders.actors.actor import A, Actor
+from reminders.actors.actor import Actor
 from reminders.actors.client.extension import RemindersExtension
+from reminders.actors.client.turn import current_turn
 from reminders.actors.fired import ReminderFired, RetryAfter
 from reminders.actors.identity import identify
 from reminders.actors.sql.changes import Change
@@ -72,11 +73,6 @@ class StoredActor(Actor, Generic[State]):
         """Rename, convert or drop fields of the stored JSON before it is loaded. It runs at each load."""
         return stored
 
-    def actor(self, kind: type[A], id: str) -> A:
-        """Another actor of this pool. If it is a stored one, call it before this turn's first `execute`."""
-        reference = super().actor(kind, id)
-        return cast(A, _StoredReference(reference)) if kind._needs_database else reference
-
     async def connection(self) -> AsyncConnection:
         """The turn's own, for the application's tables. Do not commit it, or keep it beyond the turn."""
         return await self._turn_transaction().for_the_actor()
@@ -86,6 +82,23 @@ class StoredActor(Actor, Generic[State]):
     ) -> CursorResult[Any]:
         """Run a statement in the turn's transaction."""
         return await (await self.connection()).execute(statement, parameters)
+
+    @classmethod
+    def _check_caller(cls) -> None:
+        """Refuse a call from a turn that holds a connection, since the turn that it waits for needs one too.
+
+        On SQLite one such call would wait for its caller's lock. On PostgreSQL it would work until the day on
+        which enough of them come at once to hold every connection.
+        """
+        transaction = _current.get()
+        # A turn inherits its caller's variables, but only if that is on the same pod.
+        if transaction is None or transaction.turn is not current_turn.get():
+            return
+        if transaction.has_begun and not transaction.is_over:
+            raise RuntimeError(
+                f"{cls.actor_type} is a stored actor, which may need this turn's connection: "
+                "call it before the turn's first `execute` or `connection`, or schedule a reminder for it"
+            )
 
     async def _queue(self, change: Change) -> None:
         self._turn_transaction().changes.append(change)
@@ -197,36 +210,6 @@ class StoredActor(Actor, Generic[State]):
     def _distrust_memory(self) -> None:
         self._in_doubt, self._outdated = True, False
         self.deactivate()
-
-
-class _StoredReference:
-    """Refuses a call from a turn that holds a connection, since the turn that it waits for needs one too.
-
-    On SQLite one such call would wait for its caller's lock. On PostgreSQL it would work until the day on
-    which enough of them come at once to hold every connection.
-    """
-
-    def __init__(self, reference: Actor) -> None:
-        self.actor_type, self.id = identify(reference)
-        self._reference = reference
-
-    def __repr__(self) -> str:
-        return repr(self._reference)
-
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        method = getattr(self._reference, name)
-
-        async def call(*args: object, **kwargs: object) -> Any:
-            if (transaction := _current.get()) and transaction.has_begun and not transaction.is_over:
-                raise RuntimeError(
-                    f"{self.actor_type} is a stored actor, which may need this turn's connection: "
-                    "call it before the turn's first `execute` or `connection`, or schedule a reminder for it"
-                )
-            return await method(*args, **kwargs)
-
-        return call
 
 
 async def _nothing() -> None:

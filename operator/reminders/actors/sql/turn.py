@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncTransaction
 from reminders.actors.client.extension import RemindersExtension
 from reminders.actors.client.many import Items
 from reminders.actors.client.specs import read_item, spec_of
+from reminders.actors.client.turn import current_turn
 from reminders.actors.identity import ActorLike
 from reminders.actors.sql.changes import Change, DueIn, SpecOptions
 from reminders.actors.sql.connections import BRIEF, Connections
@@ -26,6 +27,7 @@ class TurnTransaction:
     """It begins only when it is needed, so a turn holds no connection while it does other things."""
 
     def __init__(self, connections: Connections, max_idle: int) -> None:
+        self.turn = current_turn.get()
         self.changes: list[Change] = []
         self._connections = connections
         self._max_idle = max_idle
