@@ -143,6 +143,21 @@ async def test_a_handler_reschedules_and_cancels(kit, journal):
     assert days == [("nag", 1), ("poll", 2), ("nag", 3), ("nag", 7)]
 
 
+@pytest.mark.parametrize("in_a_batch", [False, True])
+async def test_a_handler_that_reschedules_for_now_is_woken_again(kit, journal, in_a_batch):
+    async def again(actor, fired):
+        item = {"actor": actor, "name": "chain", "due_in": "0s", "payload": fired.payload + 1}
+        if fired.payload < 3:
+            await (actor.reminders.schedule_many([item]) if in_a_batch else actor.reminders.schedule(**item))
+
+    journal.on_reminder = again
+    await kit.reminders.schedule(ONE, "chain", "1s", payload=1)
+
+    await kit.advance("1m")
+
+    assert [fired.payload for fired in kit.fired] == [1, 2, 3]
+
+
 async def test_an_extra_firing_and_a_repeat_differ_in_their_ids(kit):
     await kit.reminders.schedule(ONE, "report", period="1w")
     await kit.advance("1w")

@@ -6,14 +6,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeVar
 
-import msgspec
-
 from reminders.actors.client.backend import Backend
-from reminders.actors.client.specs import read_item
-from reminders.actors.client.turn import Turn, current_turn
+from reminders.actors.client.specs import batch_item, read_item
 from reminders.model.errors import AlreadyExists, InvalidSpec, RemindersError, Unavailable
-from reminders.model.times import format_time
-from reminders.protocol.batches import Applied, Outgoing, apply_all, encode_item
+from reminders.protocol.batches import Applied, Outgoing, apply_all
 
 T = TypeVar("T")
 Items = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
@@ -77,20 +73,13 @@ class ManySender:
 
     def encode(self, item: Mapping[str, Any]) -> Iterator[Outgoing]:
         """Nothing, if it is refused."""
-        turn, place = current_turn.get() or Turn(), next(self._places)
+        place = next(self._places)
         try:
             who, name, spec, if_absent = read_item(item, self._backend.now())
         except InvalidSpec as error:
             self._count(place, error)
             return
-        handling = turn.tick_being_handled(who, name)
-        json = encode_item(
-            *(*who, name, msgspec.json.encode(spec.written) if spec else None),
-            ifAbsent=if_absent or None,
-            restart=False if turn.activating else None,
-            handling=None if handling is None else format_time(handling),
-        )
-        yield Outgoing(place, hash((who, name)), json)
+        yield Outgoing(place, hash((who, name)), batch_item(who, name, spec, if_absent))
 
     def finish(self) -> BatchCounts:
         counts = BatchCounts(*(self._statuses[status] for status in (201, 200, 412, 204, 400)))

@@ -1,4 +1,4 @@
-"""From the arguments of `schedule`, or from an item of `schedule_many`, to a spec."""
+"""From the arguments of `schedule`, or from an item of `schedule_many`, to a spec and a batch item."""
 
 from collections.abc import Mapping
 from datetime import datetime, tzinfo
@@ -6,14 +6,18 @@ from typing import Any
 
 import msgspec
 
+from reminders.actors.client.turn import Turn, current_turn
 from reminders.actors.identity import ActorId, checked, identify
 from reminders.actors.payloads import encode_payload
 from reminders.actors.times import Moment, Span, duration_text, time_text, unwrapped, zone_of
+from reminders.model.durations import Duration
 from reminders.model.errors import InvalidSpec
 from reminders.model.fields import flat_fields
 from reminders.model.identity import MAX_NAME
 from reminders.model.parsing import ParsedSpec, validate
 from reminders.model.spec import CatchUp, convert_spec
+from reminders.model.times import format_time
+from reminders.protocol.batches import encode_item
 
 
 def spec_of(
@@ -83,3 +87,23 @@ def read_item(item: Mapping[str, Any], now: int) -> tuple[ActorId, str, ParsedSp
     if cancel and (fields or if_absent):
         raise InvalidSpec("cancel: takes only actor and name; leave it out to schedule")
     return who, name, None if cancel else spec_of(now, **fields), if_absent
+
+
+def batch_item(
+    who: ActorId, name: str, spec: ParsedSpec | None, if_absent: bool, traceparent: str | None = None
+) -> bytes:
+    """As JSON, with what the operator must know of the present turn. Without a spec it cancels."""
+    if spec is None:
+        return encode_item(*who, name, None)
+    turn, written = current_turn.get() or Turn(), spec.written
+    if spec.start == Duration():
+        # Never due in the present millisecond, which may be that of the firing that reschedules itself.
+        written = msgspec.structs.replace(written, due_in="1ms")
+    handling = turn.tick_being_handled(who, name)
+    return encode_item(
+        *(*who, name, msgspec.json.encode(written)),
+        ifAbsent=bool(if_absent) or None,
+        restart=False if turn.activating else None,
+        handling=None if handling is None else format_time(handling),
+        traceparent=traceparent,
+    )

@@ -3,19 +3,14 @@
 from datetime import datetime, tzinfo
 from typing import NamedTuple, Self, TypedDict
 
-import msgspec
-
-from reminders.actors.client.turn import Turn, current_turn
+from reminders.actors.client.specs import batch_item
 from reminders.actors.identity import ActorId, ActorLike, checked, identify
 from reminders.actors.sql.tables import key_of
 from reminders.actors.times import Moment, Span
-from reminders.model.durations import Duration
 from reminders.model.identity import MAX_NAME
 from reminders.model.parsing import ParsedSpec
 from reminders.model.spec import CatchUp
-from reminders.model.times import format_time
 from reminders.protocol import traces
-from reminders.protocol.batches import encode_item
 
 
 class SpecOptions(TypedDict, total=False):
@@ -42,7 +37,6 @@ DueIn = Span | datetime | None
 class Change(NamedTuple):
     actor: ActorId
     name: str
-    cancels: bool
     # A batch item, as JSON.
     item: str
 
@@ -50,21 +44,8 @@ class Change(NamedTuple):
     def of(cls, actor: ActorLike, name: str, spec: ParsedSpec | None, if_absent: bool = False) -> Self:
         """Without a spec it cancels."""
         who, name = identify(actor), checked("name", name, MAX_NAME)
-        if spec is None:
-            return cls(who, name, True, encode_item(*who, name, None).decode())
-        turn, written = current_turn.get() or Turn(), spec.written
-        if spec.start == Duration():
-            # Never due in the present millisecond, which may be that of the firing that reschedules itself.
-            written = msgspec.structs.replace(written, due_in="1ms")
-        handling = turn.tick_being_handled(who, name)
-        item = encode_item(
-            *(*who, name, msgspec.json.encode(written)),
-            ifAbsent=bool(if_absent) or None,
-            restart=False if turn.activating else None,
-            handling=None if handling is None else format_time(handling),
-            traceparent=traces.headers().get("traceparent"),
-        )
-        return cls(who, name, False, item.decode())
+        item = batch_item(who, name, spec, if_absent, traces.headers().get("traceparent"))
+        return cls(who, name, item.decode())
 
     @property
     def reminder(self) -> str:
