@@ -5,10 +5,10 @@ import sys
 from importlib.metadata import packages_distributions
 
 import pytest
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from testbed import REPOSITORY
+from tests.packaging.installing import pins_in
 
 IMPORT_WITHOUT = """
 import importlib, sys
@@ -23,9 +23,7 @@ importlib.import_module(sys.argv[1])
 )
 def test_the_demo_needs_only_its_own_requirements(directory, module, monkeypatch, tmp_path):
     monkeypatch.setenv("SHOP_DATABASE", f"sqlite:///{tmp_path}/shop.db")
-    lines = (REPOSITORY / "requirements/demo.txt").read_text().splitlines()
-    pinned = {Requirement(line).name for line in lines if not line.startswith("#")}
-    installed = pinned | {"reminder-operator"}
+    installed = {pin.name for pin in pins_in("demo.txt")} | {"reminder-operator"}
     missing = [
         name
         for name, distributions in packages_distributions().items()

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import venv
 
+from packaging.requirements import Requirement
+
 from testbed import REPOSITORY
 
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
@@ -14,6 +16,12 @@ def run(*command, cwd=None, env=None):
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def pins_in(file):
+    """The requirements in a file that `scripts/pin` has written."""
+    lines = (REPOSITORY / "requirements" / file).read_text().splitlines()
+    return [Requirement(line) for line in lines if not line.startswith("#")]
 
 
 def copy_as_repository(target):

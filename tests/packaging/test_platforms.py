@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from testbed import REPOSITORY, tools
-from tests.packaging.installing import run
+from tests.packaging.installing import pins_in, run
 
 OLDEST, *_, NEWEST = tools.PYTHONS
 WINDOWS, MACOS = "x86_64-pc-windows-msvc", "aarch64-apple-darwin"
@@ -76,9 +76,7 @@ def test_the_lowest_requirements_are_the_declared_floors():
         for group in (project["dependencies"], *project["optional-dependencies"].values())
         for each in group
     ]
-    lines = (REPOSITORY / "requirements/lowest.txt").read_text().splitlines()
-    pins = [Requirement(line) for line in lines if not line.startswith("#")]
-    pinned = {pin.name: Version(each.version) for pin in pins for each in pin.specifier}
+    pinned = {pin.name: Version(each.version) for pin in pins_in("lowest.txt") for each in pin.specifier}
 
     for requirement in map(Requirement, declared):
         [floor] = (each.version for each in requirement.specifier if each.operator == ">=")

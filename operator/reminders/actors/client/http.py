@@ -115,3 +115,10 @@ class HttpBackend:
 
     async def close(self) -> None:
         await close_session(self)
+
+
+def http_backend_of(reminders: object) -> HttpBackend:
+    """For a host or a relay, which needs the async client of a real operator."""
+    if not isinstance(backend := getattr(reminders, "_backend", None), HttpBackend):
+        raise TypeError("reminders: give a RemindersExtension, not the blocking client or the test kit's")
+    return backend

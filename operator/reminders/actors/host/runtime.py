@@ -12,7 +12,7 @@ from functools import partial
 
 from reminders.actors.actor import Storage
 from reminders.actors.client.extension import RemindersExtension
-from reminders.actors.client.http import HttpBackend
+from reminders.actors.client.http import http_backend_of
 from reminders.actors.client.keys import KEYS_MAX_AGE, PoolKeys
 from reminders.actors.client.sessions import close_session
 from reminders.actors.fired import ReminderFired
@@ -57,8 +57,7 @@ class HostRuntime:
         peer_host: str | None,
         database: Storage | None = None,
     ) -> None:
-        if not isinstance(backend := getattr(reminders, "_backend", None), HttpBackend):
-            raise TypeError("reminders: give a RemindersExtension, not the blocking client or the test kit's")
+        backend = http_backend_of(reminders)
         self.activations = Activations(
             actors,
             self,

@@ -7,7 +7,7 @@ from sqlalchemy import URL, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from reminders.actors.client.extension import RemindersExtension
-from reminders.actors.client.http import HttpBackend
+from reminders.actors.client.http import http_backend_of
 from reminders.actors.sql.connections import Connections
 from reminders.actors.sql.engines import engine_for
 from reminders.actors.sql.forgetting import keep_forgetting
@@ -44,8 +44,7 @@ class Database:
 
     async def serve(self, reminders: RemindersExtension) -> None:
         """Relay the outbox, and delete what need be remembered no longer, until this is cancelled."""
-        if not isinstance(backend := getattr(reminders, "_backend", None), HttpBackend):
-            raise TypeError("reminders: give a RemindersExtension, not the blocking client or the test kit's")
+        backend = http_backend_of(reminders)
         self._wakeup = Wakeup()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(Relay(self._connections, HttpDestination(backend), self._wakeup).run())
