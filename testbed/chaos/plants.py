@@ -74,14 +74,15 @@ def _late_timers() -> None:
 def _no_turns() -> None:
     """The dispatcher forgets which actors have an attempt in flight."""
 
-    class Nobody(dict[Any, Any]):
-        def __setitem__(self, *_: Any) -> None:
+    class Forgetful(dict[Any, Any]):
+        def get(self, *_: Any) -> None:
             pass
 
-        def pop(self, *_: Any) -> None:
-            pass
+        def pop(self, actor: Any, *_: Any) -> Any:
+            return super().pop(actor, (None, []))
 
-    patch.object(Dispatcher, "_busy", property(lambda _: Nobody(), lambda *_: None), create=True).start()
+    running = Forgetful()
+    patch.object(Dispatcher, "_running", property(lambda _: running, lambda *_: None), create=True).start()
 
 
 def _slow_takeover() -> None:
