@@ -8,7 +8,8 @@ SCOPES = ("", "actors/Order/42/")
 ROUTES = {
     ("get", "actorpools/reminders"): [("GET", WAKE)],
     ("list", "actorpools/reminders"): [
-        ("GET", f"{scope}{kind}") for scope in SCOPES for kind in ("reminders", "firings")
+        *(("GET", f"{scope}{kind}") for scope in SCOPES for kind in ("reminders", "firings")),
+        *(("GET", survey) for survey in ("forecast", "firings/outcomes", "firings/reasons")),
     ],
     ("update", "actorpools/reminders"): [
         ("PUT", WAKE),

@@ -79,6 +79,11 @@ def test_a_full_batch_is_taken_and_a_larger_one_is_refused_whole(site):
     assert statuses(site) == []
 
 
+def test_a_batch_of_over_8_mib_is_refused_before_it_is_sent(site):
+    response = site.call("POST", "reminders/batch", b"", headers={"Content-Length": str(8 * 2**20 + 1)})
+    assert (response.status, "over 8388608 bytes" in response.json()["detail"]) == (413, True)
+
+
 @pytest.mark.parametrize("body", [b"", b"[]", b'{"items": {}}', b'{"item": []}', b'{"items": ["\xff"]}'])
 def test_a_body_that_is_no_batch(site, body):
     assert site.call("POST", "reminders/batch", body).status == 400

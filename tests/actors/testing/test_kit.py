@@ -40,6 +40,20 @@ async def test_thirty_days_pass_and_the_firing_comes_on_the_millisecond(kit, jou
     assert await kit.reminders.get(ONE, "clean-up") is None
 
 
+async def test_days_leave_out_the_weekend(kit):
+    await kit.reminders.schedule(
+        ONE, "report", due_at=START + timedelta(hours=9), period="1d", days="Mon-Fri"
+    )
+    await kit.advance("7d")
+    assert [(each.scheduled_at.day, each.tick) for each in kit.fired] == [
+        (1, 0),
+        (2, 1),
+        (3, 2),
+        (4, 3),
+        (7, 4),
+    ]
+
+
 async def test_everything_happens_in_order_and_at_its_own_time(kit, journal):
     seen = []
 
