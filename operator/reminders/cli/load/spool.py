@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reminders.model.identity import ReminderKey, row_prefix
 from reminders.protocol.batches import Outgoing
 
-# A store keeps rows in the order of their actors' hashes, so neighbours share its pages. Leaving out the
+# A store keeps its keys in the order of their actors' hashes, so neighbours share its pages. Leaving out the
 # hash's first three bits spreads each batch over eight partitions, so that none of them gets all the work.
 _ORDER_BITS = 45
 
