@@ -1,5 +1,6 @@
 """Which firings a stored actor takes, while its outbox lags or its replies are lost."""
 
+import asyncio
 import json
 from contextlib import contextmanager
 from copy import copy
@@ -9,7 +10,8 @@ from functools import partial
 import pytest
 
 from reminders.actors import Actor, GiveUp, RetryAfter
-from reminders.actors.sql import Outbox
+from reminders.actors.host.calls import NotHere
+from reminders.actors.sql import Database, Outbox
 from reminders.actors.testing import ActorKit
 from tests.actors.sql.accounts import Account, Script, nothing, sql
 
@@ -92,6 +94,39 @@ async def test_a_firing_in_flight_is_refused_after_its_cancel_was_relayed(kit, s
     assert held[0].id not in {each.id for each in kit.fired}
     await kit.advance("1h")
     assert await sql(kit.database, "SELECT * FROM reminders_cancels") == []
+
+
+@pytest.mark.parametrize("leaving", ["moves", "stops"])
+async def test_an_actor_that_must_leave_does_not_wait_for_a_slow_relay(kit, script, leaving):
+    async def hold_up(fired):
+        held.append(copy(fired))
+        raise RetryAfter("1h")
+
+    async def schedule_again(actor, _):
+        await actor.reminders.schedule(actor, "renew", period="2h")
+        began.set()
+
+    held, began, activations = [], asyncio.Event(), kit._activations
+    await kit.reminders.schedule(SEVEN, "renew", period="1h")
+    with patched(activations, "deliver", hold_up):
+        await kit.advance("1h")
+    script.on_reminder = schedule_again
+    with patched(kit.database, "_wait_until_relayed", partial(Database._wait_until_relayed, kit.database)):
+        turn = activations.deliver(held[0])
+        await began.wait()
+        if leaving == "moves":
+            activations.evict(lambda _: True)
+        else:
+            await activations.close()
+        with pytest.raises(NotHere):
+            await turn
+    await activations.settle()
+    assert not kit.active
+
+    activations.reopen()
+    await kit.redeliver(held[0])
+    assert await taken(kit) == 1
+    assert (await kit.reminders.get(SEVEN, "renew")).spec["period"] == "2h"
 
 
 async def test_a_reminder_that_is_cancelled_and_scheduled_in_one_turn_fires_at_once(kit, script):

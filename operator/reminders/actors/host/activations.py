@@ -120,6 +120,11 @@ class Activations:
         """Deactivate an actor as soon as its turn, if it has one, is over."""
         self.turns.retire(who)
 
+    def check_staying(self, who: ActorId) -> None:
+        """Raise NotHere if a move or a shutdown waits for this actor. Its firing is then sent again."""
+        if self.turns.closing or who in self.turns.leaving:
+            raise NotHere("the actor is leaving this pod")
+
     def retire_idle(self) -> None:
         now = self.now()
         while (expiry := self.next_expiry) is not None and expiry <= now:

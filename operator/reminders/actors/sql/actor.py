@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar, cast, get_args, get_origin
 
 from sqlalchemy import CursorResult, Executable
@@ -149,7 +150,9 @@ class StoredActor(Actor, Generic[State]):
         # The operator must get the reminder's rows before the reply, as it would from a plain actor.
         # Otherwise a row that on_activate wrote could bring back a reminder that this firing has ended.
         if check.must_wait_for_relay:
-            relayed = await self._database._wait_until_relayed(check.reminder)
+            # The turn has committed, so the next pod can take the firing as a repeat, and wait in our place.
+            check_staying = partial(self._activations.check_staying, identify(self))
+            relayed = await self._database._wait_until_relayed(check.reminder, while_slow=check_staying)
             if fired.cancelled and not relayed:
                 raise RetryAfter("1s", "the reminder has a change that is still in the outbox")
 

@@ -1,6 +1,7 @@
 """The application's database, and the work that a host does on it in the background."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from sqlalchemy import URL, select
@@ -20,6 +21,7 @@ from reminders.tasks import Wakeup
 
 # Seconds. It outlasts the claim of a relay that was killed.
 _RELAYED_WITHIN = 12.0
+_LONGEST_PAUSE = 0.5
 
 
 class Database:
@@ -59,13 +61,15 @@ class Database:
     def _rows_added(self) -> None:
         self._wakeup.set()
 
-    async def _wait_until_relayed(self, reminder: str) -> bool:
+    async def _wait_until_relayed(self, reminder: str, while_slow: Callable[[], None]) -> bool:
         """Wait, though not for long, until the outbox has no row for this reminder."""
         waiting = select(outbox.c.id).where(outbox.c.reminder == reminder, outbox.c.error.is_(None)).limit(1)
         with suppress(TimeoutError):
             async with asyncio.timeout(_RELAYED_WITHIN):
                 pause = 0.01
-                while await self._connections.read(waiting):  # noqa: ASYNC110
-                    await asyncio.sleep(pause := min(2 * pause, 0.5))
+                while await self._connections.read(waiting):
+                    if (pause := min(2 * pause, _LONGEST_PAUSE)) == _LONGEST_PAUSE:
+                        while_slow()
+                    await asyncio.sleep(pause)
                 return True
         return False

@@ -1,6 +1,7 @@
 """The kit's database. It keeps the virtual time, and is relayed when the kit says so."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -90,7 +91,7 @@ class KitDatabase(Database):
     def _rows_added(self) -> None:
         self.has_new_rows = True
 
-    async def _wait_until_relayed(self, reminder: str) -> bool:
+    async def _wait_until_relayed(self, reminder: str, while_slow: Callable[[], None]) -> bool:
         await self.relay()
         return True
 
