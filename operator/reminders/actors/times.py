@@ -22,9 +22,8 @@ def duration(name: str, span: Span) -> Duration:
 def duration_text(name: str, span: Span | None) -> str | None:
     if span is None:
         return None
-    with field(name):
-        parse_duration(text := _as_text(span))
-    return text
+    duration(name, span)
+    return _as_text(span)
 
 
 def zone_of(time_zone: tzinfo | str | None, due_at: Moment | None, period: Span | None) -> ZoneInfo | None:

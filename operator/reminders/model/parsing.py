@@ -109,12 +109,11 @@ def check_fields(spec: ReminderSpec, now: int) -> ParsedSpec:
 
 
 def _check_lengths(part: ReminderSpec | RetrySpec, prefix: str = "") -> None:
-    values = msgspec.structs.astuple(part)
-    for value in filter(None, values):
+    for index, value in enumerate(msgspec.structs.astuple(part)):
         if type(value) is str and len(value) > MAX_LENGTH:
-            for name, each in zip(part.__struct_encode_fields__, values, strict=True):
-                if each is value and len(value) > (most := MAX_DAYS_LENGTH if name == "days" else MAX_LENGTH):
-                    raise InvalidSpec(f"{prefix}{name}: has {len(value)} characters; the limit is {most}")
+            name = part.__struct_encode_fields__[index]
+            if len(value) > (most := MAX_DAYS_LENGTH if name == "days" else MAX_LENGTH):
+                raise InvalidSpec(f"{prefix}{name}: has {len(value)} characters; the limit is {most}")
 
 
 def check_times(parsed: ParsedSpec) -> None:

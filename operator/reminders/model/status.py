@@ -140,7 +140,7 @@ def _next_fire_time(entry: ReminderEntry, now: int) -> int:
     """A handler that has just rescheduled asks about its new schedule, and not about the firing in hand."""
     timetable = Timetable(entry)
     soonest = timetable.next_attempt()
-    if entry.overtaken and soonest < NEVER and timetable.next_overtaken_attempt() <= now:
+    if soonest < NEVER and timetable.next_overtaken_attempt() <= now:
         others = min(timetable.next_tick_attempt(), timetable.next_extra_attempt())
         return soonest if others == NEVER else others
     return soonest

@@ -89,7 +89,9 @@ class Tally:
     def committed(self, after: Fence, changes: Sequence[Change]) -> None:
         self.fence, self.in_flight = after, ()
         add_changes(self._changes, changes)
-        for change in () if self.exact else changes:
+        if self.exact:
+            return
+        for change in changes:
             if old := change.before:
                 self._recount_changed(old.id, -1, len(rows.encode(old)))
             if new := change.after:
