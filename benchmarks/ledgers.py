@@ -92,7 +92,7 @@ async def _pack(site: Site, ticks: Iterable[Tick]) -> list[Row]:
 
         async def commit(partition: int) -> None:
             some = tuple(waiting.pop(partition))
-            slot = Slot(partition, some[0].key_in(site.namespace), None, None, steps=[Step(None, some)])
+            slot = Slot(partition, some[0].key_in(site.namespace), None, None, steps=(Step(None, some),))
             writers[partition].stored(changes := await writers[partition].pack([Write(slot)]))
             rows.update(((partition, each.after.id), each.after) for each in changes if each.after)
 

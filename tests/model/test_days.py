@@ -83,7 +83,7 @@ def test_ticks_end_with_the_calendar(zone):
 def test_tick_count_and_missed_leave_out_the_other_dates():
     # 5 January 2030 is a Saturday.
     timetable = Timetable(entry(dueAt="2030-01-05T09:00Z", period="1d", days="Mon-Fri", count=7))
-    assert format_time(timetable.owed()) == "2030-01-07T09:00:00.000Z"
+    assert format_time(timetable.owed) == "2030-01-07T09:00:00.000Z"
     firing = timetable.next_firing(at("2030-01-13T12:00Z"))
     assert (format_time(firing.scheduled_at), firing.tick, firing.missed) == (
         "2030-01-11T09:00:00.000Z",
@@ -103,7 +103,7 @@ def test_editing_it_reschedules_and_respelling_it_does_not(start, days, due):
     before = entry(period="1d", days="Mon-Fri", **start)
     terms = edits.Terms(restart=False)
     after = edits.schedule(before, key(), parse(spec(period="1d", days=days, **start)), NOW, terms)
-    assert format_time(Timetable(after).owed()) == f"2030-01-{due}T09:00:00.000Z"
+    assert format_time(Timetable(after).owed) == f"2030-01-{due}T09:00:00.000Z"
     assert after.has_schedule_of(before) == (due == "07")
 
 

@@ -25,7 +25,6 @@ from reminders.model.errors import AccessDenied, InvalidSpec, TooManyRequests
 from reminders.protocol import routes
 from reminders.protocol.batches import (
     MAX_BYTES,
-    Applied,
     BatchResults,
     Item,
     ItemResult,
@@ -57,22 +56,30 @@ class BatchHandlers:
         request.flag("reminders")  # A bad one refuses the whole batch.
         async with self._place(request):
             raws = decode_batch(await request.read_body(MAX_BYTES, "send more batches"))
-            results: dict[int, ItemResult] = {}
-            # By partition, but those that are owned here all go together.
-            groups: defaultdict[int | None, dict[int, Item]] = defaultdict(dict)
             items = await self._allowed(request, await self._parsed(request, raws))
-            partition_of, owns = self._engine.store.partition_of, self._engine.owns
-            for index, item in enumerate(items):
-                if isinstance(item, Item):
-                    groups[None if owns(partition := partition_of(item.key)) else partition][index] = item
-                else:
-                    results[index] = _result_of(item, request)
+            results = {
+                index: _result_of(item, request)
+                for index, item in enumerate(items)
+                if not isinstance(item, Item)
+            }
+            groups = self._by_owner(items)
             if PARTITION_HEADER in request.http.headers and groups.keys() - {None}:
                 raise not_the_owner()
-            answers = await asyncio.gather(*(self._apply(request, raws, *group) for group in groups.items()))
+            applying = [self._apply(request, raws, *group) for group in groups.items()]
+            answers = [await applying[0]] if len(applying) == 1 else await asyncio.gather(*applying)
             for group, answer in zip(groups.values(), answers, strict=True):
                 results.update(zip(group, answer, strict=True))
             return reply(BatchResults([results[index] for index in range(len(raws))]))
+
+    def _by_owner(self, items: list[Item | Exception]) -> dict[int | None, dict[int, Item]]:
+        """By partition and by place in the batch, but those that are owned here all go together."""
+        alone = self._engine.owns_all
+        groups: defaultdict[int | None, dict[int, Item]] = defaultdict(dict)
+        for index, item in enumerate(items):
+            if isinstance(item, Item):
+                partition = None if alone else self._engine.store.partition_of(item.key)
+                groups[None if partition is None or self._engine.owns(partition) else partition][index] = item
+        return groups
 
     @asynccontextmanager
     async def _place(self, request: ApiRequest) -> AsyncIterator[None]:
@@ -124,7 +131,7 @@ class BatchHandlers:
         async def here() -> list[ItemResult]:
             show = bool(request.flag("reminders"))
             applied = await self._service.apply(list(group.values()), show=show, timeout=_WAIT_FOR_AN_ITEM)
-            return [_result_of(each, request) for each in applied]
+            return [each if isinstance(each, ItemResult) else _result_of(each, request) for each in applied]
 
         async def if_owned() -> web.Response:
             self._engine.owned(partition or 0)
@@ -143,12 +150,10 @@ class BatchHandlers:
             return [_result_of(error, request)] * len(group)
 
 
-def _result_of(applied: Applied, request: ApiRequest) -> ItemResult:
-    if isinstance(applied, ItemResult):
-        return applied
-    if isinstance(applied, NotOwner | TimeoutError):
-        applied = no_owner() if isinstance(applied, NotOwner) else unconfirmed()
-    return _refusal_in(problem_for(applied, request.namespace))
+def _result_of(error: Exception, request: ApiRequest) -> ItemResult:
+    if isinstance(error, NotOwner | TimeoutError):
+        error = no_owner() if isinstance(error, NotOwner) else unconfirmed()
+    return _refusal_in(problem_for(error, request.namespace))
 
 
 def _refusal_in(response: web.Response) -> ItemResult:

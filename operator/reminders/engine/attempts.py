@@ -49,7 +49,7 @@ class Attempts:
             return Step(slot.entry)
         now = self._clock.now()
         if slot.waiters:
-            partition.committer.keep_if_rejected(slot, lambda entry: settle(entry, firing, outcome, now))
+            slot.keep_if_rejected(lambda entry: settle(entry, firing, outcome, now))
         return settle(slot.entry, firing, outcome, now)
 
     async def _deliver(

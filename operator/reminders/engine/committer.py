@@ -13,12 +13,10 @@ from reminders.engine.history_writer import HistoryWriter
 from reminders.engine.lanes import Lanes, Spawn
 from reminders.engine.ports import NotOwner
 from reminders.engine.shared import Shared
-from reminders.engine.slot import Answer, Reply, Slot
+from reminders.engine.slot import Reply, Slot, Waiter
 from reminders.engine.writes import Write
 from reminders.logs import about
-from reminders.model.entry import ReminderEntry
 from reminders.model.identity import ReminderKey
-from reminders.model.steps import Step
 from reminders.stores.backend import Change
 from reminders.stores.errors import WriteRejected
 from reminders.tasks import Wakeup, resolve
@@ -32,9 +30,6 @@ _HEAVIEST_GROUP = 256
 _RETRY_REJECTED_EVERY = 1.0
 # Each costs two commits if it is rejected again, and the successor is waiting.
 _REJECTED_TRIED_AT_RELEASE = 4
-
-# What a slot goes back to if the store rejects an edit: its entry and its steps.
-Snapshot = tuple[ReminderEntry | None, list[Step]]
 
 
 class Committer:
@@ -66,10 +61,8 @@ class Committer:
         # Held for each commit, since old blocks of history are removed between those of a group.
         self._turn = asyncio.Lock()
         self._released = False
-        # One for each of a slot's waiters.
-        self._undo: dict[Slot, list[Snapshot]] = {}
         self._waiting: dict[Slot, None] = {}
-        # Of the slots that wait: all together, and by lane.
+        # Of the slots that wait, until the group is urgent: all together, and by lane.
         self._weight = 0
         self._lane_weights: dict[str | None, int] = {}
         self._urgent = self._releasing = self._probing = False
@@ -90,37 +83,24 @@ class Committer:
     def add(self, slot: Slot) -> None:
         if not self._waiting:
             self._waiting_since = self._clock.monotonic()
-        if slot not in self._waiting:
-            self._waiting[slot] = None
-            self._weight += slot.weight
-            self._lane_weights[slot.lane] = self._lane_weights.get(slot.lane, 0) + slot.weight
-        if not self._urgent and (
-            slot.waiters
-            or self._weight >= _HEAVIEST_GROUP
-            or slot.must_be_stored
-            or self._lanes.is_held_up(slot.lane, self._lane_weights.get(slot.lane, 0))
-        ):
+        if not self._urgent and (slot.waiters or self._fills_the_group(slot)):
             self._hurry()
-        self._start()
+        self._waiting[slot] = None
+        if self._task is None:
+            self._start()
 
-    def answer_when_stored(self, slot: Slot, reply: Reply, result: Answer, before: Snapshot) -> None:
+    def answer_when_stored(self, slot: Slot, waiter: Waiter) -> None:
         """A refusal waits as well, since the entry that it rests on may never be stored."""
         if slot.is_stored and not slot.waiters and self._fence.confirmed:
-            resolve(reply, result)
+            resolve(waiter.reply, waiter.answer)
         else:
-            slot.waiters.append((reply, result))
-            self._undo.setdefault(slot, []).append(before)
+            slot.waiters.append(waiter)
             self.add(slot)
 
     def when_stored(self, slot: Slot) -> Reply:
         reply: Reply = asyncio.get_running_loop().create_future()
-        self.answer_when_stored(slot, reply, None, (slot.entry, list(slot.steps)))
+        self.answer_when_stored(slot, Waiter(reply, None, slot.entry, slot.steps))
         return reply
-
-    def keep_if_rejected(self, slot: Slot, progress: Callable[[ReminderEntry | None], Step]) -> None:
-        """Progress is being made on top of edits that are not stored yet, and must survive their undoing."""
-        made = ((progress(entry), steps) for entry, steps in self._undo[slot])
-        self._undo[slot] = [(step.entry, [*steps, step]) for step, steps in made]
 
     async def store_blocks(self, changes: Sequence[Change]) -> None:
         """Change or remove blocks of history, apart from any group. It raises NotOwner or WriteRejected."""
@@ -161,6 +141,16 @@ class Committer:
         self._hurry()
         await self._start()
 
+    def _fills_the_group(self, slot: Slot) -> bool:
+        if slot not in self._waiting:
+            self._weight += slot.weight
+            self._lane_weights[slot.lane] = self._lane_weights.get(slot.lane, 0) + slot.weight
+        return (
+            self._weight >= _HEAVIEST_GROUP
+            or slot.must_be_stored
+            or self._lanes.is_held_up(slot.lane, self._lane_weights.get(slot.lane, 0))
+        )
+
     def _start(self) -> asyncio.Task[None]:
         self._task = self._task or self._spawn(self._commit_groups())
         return self._task
@@ -195,8 +185,9 @@ class Committer:
         self._task = None
 
     async def _commit(self, slots: list[Slot], *, release: bool) -> None:
-        unchanged = [Write(slot) for slot in slots if slot.is_stored]
-        batches = self._batches([slot for slot in slots if not slot.is_stored])
+        changed = [slot for slot in slots if not slot.is_stored]
+        unchanged = [Write(slot) for slot in slots if slot.is_stored] if len(changed) < len(slots) else []
+        batches = self._batches(changed)
         # With nothing to write, an edit still needs to know that the fence holds.
         if not batches and (release or self._probing or not self._fence.confirmed):
             batches = [[]]
@@ -230,13 +221,14 @@ class Committer:
     def _batches(self, slots: list[Slot]) -> list[list[Write]]:
         together: list[Write] = []
         alone: list[list[Write]] = []
-        for write in map(Write, slots):
+        for slot in slots:
+            write = Write(slot)
             try:
                 write.encode()
             except Exception as error:
                 alone += self._reject(write, WriteRejected(f"the entry cannot be encoded: {error}"))
                 continue
-            if self.rejected and write.slot.key in self.rejected:
+            if self.rejected and slot.key in self.rejected:
                 alone.append([write])
             else:
                 together.append(write)
@@ -244,18 +236,16 @@ class Committer:
 
     def _acknowledge(self, batch: list[Write]) -> None:
         for write in batch:
-            slot, waiting = write.slot, write.waiters
+            slot = write.slot
             slot.stored = write.entry
             if write.steps:
-                for step in slot.steps[: write.steps]:
+                for step in write.steps:
                     self._reports.stored(slot.key, step)
-                del slot.steps[: write.steps]
+                slot.drop_steps(len(write.steps))
             if slot.waiters:
-                for reply, result in slot.waiters[:waiting]:
-                    resolve(reply, result)
-                del slot.waiters[:waiting]
-                if later := self._undo.pop(slot)[waiting:]:
-                    self._undo[slot] = [(entry, steps[write.steps :]) for entry, steps in later]
+                for waiter in slot.waiters[: write.waiters]:
+                    resolve(waiter.reply, waiter.answer)
+                del slot.waiters[: write.waiters]
             if self.rejected and slot.key in self.rejected:
                 del self.rejected[slot.key]
                 self._retry_one()  # The store may have recovered.
@@ -268,9 +258,9 @@ class Committer:
             log.warning("write_rejected", extra=about(slot.key, error=str(error)))
         if write.waiters:
             # Edits that came during the commit were made on top of these, so they fail too.
-            (slot.entry, slot.steps), slot.alarm = self._undo.pop(slot)[0], None
+            slot.entry, slot.steps, slot.alarm = slot.waiters[0].entry, slot.waiters[0].steps, None
             while slot.waiters:
-                resolve(slot.waiters.pop()[0], error)
+                resolve(slot.waiters.pop().reply, error)
             self._on_stored([slot])
             return [] if slot.is_stored else self._batches([slot])
         self.rejected[slot.key] = slot

@@ -47,9 +47,11 @@ class Drafts:
     def step_of(self, slot: Slot, edit: Edit) -> Step | LedgerEdit:
         """A LedgerEdit if the result owes a tick that may have been delivered already."""
         step = self._unchecked(slot, edit, now := self._clock.now())
-        if newly_owed(slot.entry, step.entry, self._latest_ended(slot, step.entry, now)) is None:
-            return self.fit_for_ledger(slot, step)
-        return LedgerEdit(partial(self._checked, slot, edit))
+        after = step.entry
+        begun = after is not None and after.first_due <= now + MOST_SKEW
+        if begun and newly_owed(slot.entry, after, self._latest_ended(slot, after, now)) is not None:
+            return LedgerEdit(partial(self._checked, slot, edit))
+        return self.fit_for_ledger(slot, step)
 
     def fit_for_ledger(self, slot: Slot, step: Step) -> Step:
         """Without the records that are not this step's to write."""

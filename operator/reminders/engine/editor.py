@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Iterable
 from itertools import islice
 
 from reminders.engine.committer import Committer
@@ -9,7 +10,7 @@ from reminders.engine.drafts import Drafts
 from reminders.engine.lanes import Spawn
 from reminders.engine.ledger_reader import LedgerEdit, LedgerReader
 from reminders.engine.ports import Clock, NotOwner
-from reminders.engine.slot import Reply, Slot
+from reminders.engine.slot import Reply, Slot, Waiter
 from reminders.engine.window import Window
 from reminders.model.edits import Edit
 from reminders.model.identity import ReminderKey
@@ -21,7 +22,7 @@ _LOAD_LIMIT = 200
 # Seconds. By now requests time out and leave their edits behind, so more of them would pile up without limit.
 _STUCK_AFTER = 8.0
 
-_Request = tuple[Edit | LedgerEdit, Reply]
+Request = tuple[ReminderKey, Edit | LedgerEdit, Reply]
 
 
 class Editor:
@@ -40,29 +41,29 @@ class Editor:
         self._drafts = drafts
         self._ledger = ledger
         self._spawn = spawn
-        self._loop = asyncio.get_running_loop()
-        self._unloaded: dict[ReminderKey, list[_Request]] = {}
+        self._unloaded: dict[ReminderKey, list[Request]] = {}
         self._loading: asyncio.Task[None] | None = None
         self._load_started = math.inf
         # An edit that is reading the ledger, and those that wait behind it.
-        self._reading: dict[ReminderKey, tuple[asyncio.Task[None], list[_Request]]] = {}
+        self._reading: dict[ReminderKey, tuple[asyncio.Task[None], list[Request]]] = {}
 
-    def submit(self, key: ReminderKey, edit: Edit | LedgerEdit) -> Reply:
-        reply: Reply = self._loop.create_future()
-        if self._committer.unstored_for > _STUCK_AFTER:
-            resolve(reply, StoreError("the store is not taking this partition's writes; nothing was changed"))
-        elif key in self._reading:
-            self._reading[key][1].append((edit, reply))
-        elif key not in self._unloaded and (slot := self._window.get(key)):
-            self._apply(slot, [(edit, reply)])
-        elif self._clock.monotonic() - self._load_started > _STUCK_AFTER:
-            resolve(
-                reply, StoreError("the store is not answering this partition's reads; nothing was changed")
-            )
-        else:
-            self._unloaded.setdefault(key, []).append((edit, reply))
-            self._loading = self._loading or self._spawn(self._load())
-        return reply
+    def submit(self, requests: Iterable[Request]) -> None:
+        writes_stuck = self._committer.unstored_for > _STUCK_AFTER
+        reads_stuck = self._clock.monotonic() - self._load_started > _STUCK_AFTER
+        for request in requests:
+            key, _, reply = request
+            if writes_stuck:
+                resolve(reply, _stuck("taking this partition's writes"))
+            elif self._reading and key in self._reading:
+                self._reading[key][1].append(request)
+            elif key not in self._unloaded and (slot := self._window.get(key)):
+                self._apply(slot, [request])
+            elif reads_stuck:
+                resolve(reply, _stuck("answering this partition's reads"))
+            else:
+                self._unloaded.setdefault(key, []).append(request)
+        if self._unloaded and self._loading is None:
+            self._loading = self._spawn(self._load())
 
     async def finish(self) -> None:
         """Wait until every edit that was submitted has been applied."""
@@ -71,7 +72,7 @@ class Editor:
 
     def close(self) -> None:
         for requests in (*self._unloaded.values(), *(each for _, each in self._reading.values())):
-            for _, reply in requests:
+            for _, _, reply in requests:
                 resolve(reply, NotOwner())
 
     async def _load(self) -> None:
@@ -80,8 +81,8 @@ class Editor:
             await self._window.load(keys, lambda slot: self._apply(slot, self._unloaded.pop(slot.key)))
         self._loading, self._load_started = None, math.inf
 
-    def _apply(self, slot: Slot, requests: list[_Request]) -> None:
-        for number, (edit, reply) in enumerate(requests):
+    def _apply(self, slot: Slot, requests: list[Request]) -> None:
+        for number, (_, edit, reply) in enumerate(requests):
             if reply.cancelled():
                 continue
             try:
@@ -108,18 +109,23 @@ class Editor:
                     result = self._drafts.fit_for_ledger(slot, step)
         except Exception as error:
             result = error
-        (_, reply), *waiting = self._reading.pop(slot.key)[1]
+        (_, _, reply), *waiting = self._reading.pop(slot.key)[1]
         slot.reading = False
         if not reply.cancelled():
             self._answer(slot, reply, result)
         self._apply(slot, waiting)
 
     def _answer(self, slot: Slot, reply: Reply, result: Step | Exception) -> None:
-        before = slot.entry, slot.steps.copy()
         if isinstance(result, Exception):
-            return self._committer.answer_when_stored(slot, reply, result, before)
-        if result.entry != slot.entry:
-            slot.entry, slot.alarm = result.entry, None
-        if result.records or result.letters:
-            slot.steps.append(result)
-        self._committer.answer_when_stored(slot, reply, result.entry, before)
+            waiter = Waiter(reply, result, slot.entry, slot.steps)
+        else:
+            waiter = Waiter(reply, result.entry, slot.entry, slot.steps)
+            if result.entry != slot.entry:
+                slot.entry, slot.alarm = result.entry, None
+            if result.records or result.letters:
+                slot.steps += (result,)
+        self._committer.answer_when_stored(slot, waiter)
+
+
+def _stuck(not_doing: str) -> StoreError:
+    return StoreError(f"the store is not {not_doing}; nothing was changed")

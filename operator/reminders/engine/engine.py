@@ -1,7 +1,7 @@
 """Takes the partitions that it is told to, keeps them firing, and hands them over."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ from reminders.engine.commit_pacer import CommitPacer
 from reminders.engine.deadlines import DeadlineEnforcer
 from reminders.engine.departure import Departure
 from reminders.engine.dispatcher import Dispatcher
+from reminders.engine.editor import Request
 from reminders.engine.fence import FENCE_WINDOW
 from reminders.engine.fence_poller import FencePoller
 from reminders.engine.health import PartitionHealth
@@ -180,6 +181,10 @@ class Engine:
     def firing_partitions(self) -> int:
         return sum(each.firing for each in self.partitions.values())
 
+    @property
+    def owns_all(self) -> bool:
+        return all(map(self.owns, range(self.store.partitions)))
+
     def letters_nearness(self) -> dict[str, float]:
         """By namespace, how near the first of its dead letters is to being lost. It goes at 1."""
         nearest: dict[str, float] = {}
@@ -228,6 +233,21 @@ class Engine:
         if partition := self.partitions.get(self.store.partition_of(key)):
             return partition.update(key, edit)
         raise NotOwner
+
+    def update_many(self, edits: Iterable[tuple[ReminderKey, Edit]]) -> list[Reply]:
+        """As `update` for each in turn, but NotOwner too comes as a reply."""
+        loop, replies = asyncio.get_running_loop(), []
+        requests: defaultdict[int, list[Request]] = defaultdict(list)
+        for key, edit in edits:
+            replies.append(reply := loop.create_future())
+            requests[self.store.partition_of(key)].append((key, edit, reply))
+        for index, some in requests.items():
+            if self.owns(index):
+                self.partitions[index].editor.submit(some)
+            else:
+                for _, _, reply in some:
+                    reply.set_exception(NotOwner())
+        return replies
 
     def owned(self, index: int) -> Partition:
         if not self.owns(index):

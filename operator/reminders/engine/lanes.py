@@ -88,6 +88,11 @@ class Lanes:
             lane = self._add(Lane(name, self._owner, account, Position(forgotten.due) if forgotten else END))
         return lane
 
+    def has_yet_to_read(self, row: str, due: int) -> bool:
+        """True only if the row's lane is in memory and will come to this time, as it does for most writes."""
+        lane = self._lanes.get(lane_of(row))
+        return lane is not None and not lane.children and lane.frontier.due < due
+
     def is_held_up(self, name: str | None, unstored: int) -> bool:
         """Whether rows that are due soon need the room that so many slots keep until they are stored."""
         if (lane := self._lanes.get(name or "")) is None:

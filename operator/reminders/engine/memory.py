@@ -67,18 +67,22 @@ class MemoryBudget:
         """A negative size is a refund."""
         lane.size += size
         lane.account.used += size
-        self._charge(lane.account.tenant, size)
+        lane.account.tenant.used += size
+        self.used += size
+        if size > 0 and (self.used > self.limit or lane.account.tenant.used > self._share):
+            self._hurry()
 
     def charge_edit(self, namespace: str, size: int) -> None:
         """An edit is never refused for want of memory, but leaves its namespace less to read into."""
-        tenant = self._tenant(namespace)
+        tenant = self._tenants.get(namespace) or self._tenant(namespace)
         tenant.editing += size
-        self._charge(tenant, size)
-
-    def _charge(self, tenant: Tenant, size: int) -> None:
         tenant.used += size
         self.used += size
-        if (self.used > self.limit or tenant.used > self._share) and size > 0 and not self._hurried:
+        if size > 0 and (self.used > self.limit or tenant.used > self._share):
+            self._hurry()
+
+    def _hurry(self) -> None:
+        if not self._hurried:
             self._hurried = True
             self._divide_in(_DIVIDE_SOON)
 

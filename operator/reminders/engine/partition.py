@@ -75,7 +75,7 @@ class Partition:
             Drafts(store, clock, shared.admission, self.inherited, history),
             LedgerReader(index, store),
         )
-        self._editor = Editor(clock, self.window, self.committer, drafts, ledger, self._spawn)
+        self.editor = Editor(clock, self.window, self.committer, drafts, ledger, self._spawn)
         self.trimmer = Trimmer(
             index, store, clock, shared.ledger, shared.reports, self.update, self.store_blocks
         )
@@ -134,7 +134,7 @@ class Partition:
         self.state = State.CLOSED
         for task in self._tasks:
             task.cancel()
-        self._editor.close()
+        self.editor.close()
         self.window.close()
         if not self._closed.done():
             self._closed.set_result(error)
@@ -142,7 +142,9 @@ class Partition:
     def update(self, key: ReminderKey, edit: Edit | LedgerEdit) -> Reply:
         if not self.editable:
             raise NotOwner
-        return self._editor.submit(key, edit)
+        reply: Reply = self._closed.get_loop().create_future()
+        self.editor.submit([(key, edit, reply)])
+        return reply
 
     async def store_blocks(self, changes: Sequence[Change]) -> None:
         if not self.editable:
@@ -225,7 +227,7 @@ class Partition:
         if self.editable:
             slot.alarm = None
             if step.records or step.letters:
-                slot.steps.append(step)
+                slot.steps += (step,)
             if step.entry is not slot.entry or slot.steps:
                 slot.entry = step.entry
                 self.committer.add(slot)
@@ -261,7 +263,7 @@ class Partition:
             self.committer.postpone()
             await self.drain.run(self.epoch)
         self.state = State.RELEASING
-        await self._editor.finish()
+        await self.editor.finish()
         await self.committer.release()
         self._log("partition_released")
         self.close()

@@ -1,6 +1,7 @@
 """A reminder that is in memory, and the alarm that wakes it."""
 
 import asyncio
+from collections.abc import Callable
 
 import msgspec
 
@@ -22,6 +23,15 @@ _SLOT_BYTES = 1856
 _UNSTORED_RECORD_BYTES, _RECORD_BYTES = 16 * 1024, 96
 
 
+class Waiter(msgspec.Struct):
+    """An edit that is not yet durable, its answer, and what its slot goes back to if the store rejects it."""
+
+    reply: Reply
+    answer: Answer
+    entry: ReminderEntry | None
+    steps: tuple[Step, ...]
+
+
 class Slot(msgspec.Struct, eq=False):
     """While a reminder has a slot, the slot is more recent than the store. Only its partition changes it."""
 
@@ -35,12 +45,12 @@ class Slot(msgspec.Struct, eq=False):
     size: int = 0
     alarm: "Alarm | None" = None
     in_flight: Firing | None = None
-    # Edits that are not yet durable, each with its answer. The reminder does not fire until they are.
-    waiters: list[tuple[Reply, Answer]] = msgspec.field(default_factory=list)
+    # The reminder does not fire while it has any.
+    waiters: list[Waiter] = msgspec.field(default_factory=list)
     # The due time that the metrics have counted.
     counted: int | None = None
     # What the ledger gets together with `entry`.
-    steps: list[Step] = msgspec.field(default_factory=list)
+    steps: tuple[Step, ...] = ()
     # An edit is reading the ledger. The reminder does not fire meanwhile.
     reading: bool = False
 
@@ -60,6 +70,18 @@ class Slot(msgspec.Struct, eq=False):
                 return True
         count = len(self.steps)
         return count > 1 and count * (_RECORD_BYTES + sum(map(len, self.key))) > _UNSTORED_RECORD_BYTES
+
+    def drop_steps(self, count: int) -> None:
+        """The oldest have been stored, and no undoing may bring them back."""
+        self.steps = self.steps[count:]
+        for waiter in self.waiters:
+            waiter.steps = waiter.steps[count:]
+
+    def keep_if_rejected(self, progress: Callable[[ReminderEntry | None], Step]) -> None:
+        """Progress is being made on top of edits that are not stored yet, and must survive their undoing."""
+        for waiter in self.waiters:
+            step = progress(waiter.entry)
+            waiter.entry, waiter.steps = step.entry, (*waiter.steps, step)
 
     def empty(self) -> None:
         """It has left its window. Void alarms may refer to it for a while, and must not keep its payload."""

@@ -35,6 +35,7 @@ _READS_AT_ONCE = 4
 _FAILED_READS = 12
 # Seconds after a retry that failed too. It doubles for as long as they do.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.125, 1.0
+_CHANGED_HANDS = "the partition changed hands; the write may or may not be stored"
 
 # A page, and the keys that left memory while it was read.
 _Read = tuple[DuePage, set[ReminderKey]]
@@ -90,8 +91,8 @@ class Window:
                 self.lanes.resize(slot, 0)
             if slot.alarm:
                 slot.empty()
-            for reply, _ in slot.waiters:
-                resolve(reply, StoreError("the partition changed hands; the write may or may not be stored"))
+            for waiter in slot.waiters:
+                resolve(waiter.reply, StoreError(_CHANGED_HANDS))
         self.lanes.close()
 
     async def load(self, keys: list[ReminderKey], then: Callable[[Slot], None]) -> None:
@@ -120,11 +121,12 @@ class Window:
     def place(self, slot: Slot) -> None:
         """Give a slot its timer, or let it leave memory if it is stored and not due soon."""
         entry = slot.entry
-        if slot.waiters and not self._closed:
-            self.lanes.resize(
-                slot, (size_of(entry) if entry else 0) + (size_of(slot.stored) if slot.stored else 0)
-            )
-        if slot.in_flight or slot.waiters or slot.reading or self._closed or slot.must_be_stored:
+        if self._closed:
+            return
+        if slot.waiters:
+            size = (size_of(entry) if entry else 0) + (size_of(slot.stored) if slot.stored else 0)
+            return self.lanes.resize(slot, size)
+        if slot.in_flight or slot.reading or (slot.steps and slot.must_be_stored):
             return
         if entry is not None and entry.due is not None and entry.due <= self._read_ahead.horizon:
             lane = self.lanes.of_row(entry.id)
@@ -183,7 +185,7 @@ class Window:
             evicted.add(slot.key)
         left, entry = self.lanes.leave(slot), slot.entry
         slot.empty()
-        if entry is not None and entry.due is not None:
+        if entry and entry.due is not None and not self.lanes.has_yet_to_read(entry.id, entry.due):
             lane = self.lanes.of_row(entry.id)
             if (entry.due, entry.id) < lane.frontier:
                 lane.frontier = Position(entry.due, entry.id)

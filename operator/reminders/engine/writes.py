@@ -13,42 +13,43 @@ from reminders.stores.base import ReminderStore
 class Write:
     """All of it goes into one commit. The slot may change meanwhile, so this notes how much is covered."""
 
-    __slots__ = ("_letters", "changes", "entry", "records", "slot", "steps", "waiters")
+    __slots__ = ("changes", "entry", "records", "slot", "steps", "waiters")
 
     def __init__(self, slot: Slot) -> None:
-        self.slot, self.entry = slot, slot.entry
-        self.waiters, self.steps = len(slot.waiters), len(slot.steps)
-        self.records: list[Record] = []
-        self.changes: list[Change] = []
-        self._letters: list[LetterChange] = []
+        self.slot = slot
+        self.entry = slot.entry
+        self.steps = slot.steps
+        self.waiters = len(slot.waiters)
+        self.changes: tuple[Change, ...] = ()
+        self.records: tuple[Record, ...] = ()
         for step in slot.steps:
             self.records += step.records
-            self._letters += step.letters
 
     def encode(self) -> None:
         if self.entry is not self.slot.stored:
-            self.changes.append(Change(self.slot.stored, self.entry))
-        if self._letters:
-            self.changes += _rows_of(self._letters)
+            self.changes = (Change(self.slot.stored, self.entry),)
+        if self.steps and (letters := [each for step in self.steps for each in step.letters]):
+            self.changes += tuple(_rows_of(letters))
 
 
 def batches(store: ReminderStore, writes: Iterable[Write]) -> Iterator[list[Write]]:
     batch: list[Write] = []
     namespaces: set[str] = set()
-    count = size = 0
+    rows_left, bytes_left = store.commit_limit, store.commit_bytes
     for write in writes:
-        added = sum(map(store.size_of, write.changes))
-        if write.records:
-            added += len(rows.encode(write.records))
+        size = len(rows.encode(write.records)) if write.records else 0
+        for change in write.changes:
+            size += store.size_of(change)
         # Each namespace's records take a row, and this write's may be the first.
-        fits = count + len(namespaces) + len(write.changes) < store.commit_limit
-        if batch and not (fits and size + added <= store.commit_bytes):
+        if (len(write.changes) >= rows_left or size > bytes_left) and batch:
             yield batch
-            batch, namespaces, count, size = [], set(), 0, 0
+            batch, namespaces, rows_left, bytes_left = [], set(), store.commit_limit, store.commit_bytes
         batch.append(write)
-        count, size = count + len(write.changes), size + added
-        if write.records:
+        rows_left -= len(write.changes)
+        bytes_left -= size
+        if write.records and write.slot.key.namespace not in namespaces:
             namespaces.add(write.slot.key.namespace)
+            rows_left -= 1
     if batch:
         yield batch
 

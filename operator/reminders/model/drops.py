@@ -26,7 +26,7 @@ def dropped(
     sent = (
         None if in_flight is None or in_flight.replay else (in_flight.scheduled_at, in_flight.tick == EXTRA)
     )
-    owed = Timetable(after).owed() if after else None
+    owed = Timetable(after).owed if after else None
 
     for each in before.overtaken:
         at = each.scheduled_at
@@ -53,7 +53,7 @@ def dropped(
 
 def _dropped_ticks(before: ReminderEntry, after: ReminderEntry | None, sent: int | None, now: int) -> range:
     timetable = Timetable(before)
-    if (oldest := timetable.owed()) is None or oldest > now:
+    if (oldest := timetable.owed) is None or oldest > now:
         return range(0)
     schedule, first, end = timetable.schedule, before.tick, timetable.ticks_due(now)
     # Those that are still to end, with the ticks that they stand for.
@@ -62,7 +62,7 @@ def _dropped_ticks(before: ReminderEntry, after: ReminderEntry | None, sent: int
             tick = schedule.ticks_until(instant) - 1
             if tick < timetable.limit and schedule.instant(tick) == instant:
                 first = max(first, tick + 1)
-    if after is not None and (owed := (kept := Timetable(after)).owed()) is not None:
+    if after is not None and (owed := (kept := Timetable(after)).owed) is not None:
         if after.has_schedule_of(before) and after.owner == before.owner:
             first = max(first, kept.limit)
         elif (tick := schedule.ticks_until(owed) - 1) >= before.tick and schedule.instant(tick) == owed:

@@ -78,7 +78,7 @@ def arm(
 def _dropped(previous: ReminderEntry, entry: ReminderEntry, now: int) -> int:
     """How many ticks were due under the previous schedule, and are not under this one."""
     timetable = Timetable(previous)
-    if (oldest := timetable.owed()) is None or oldest == Timetable(entry).owed():
+    if (oldest := timetable.owed) is None or oldest == Timetable(entry).owed:
         return 0
     return max(0, timetable.ticks_due(now) - previous.tick)
 
@@ -103,7 +103,7 @@ def _with_history_of(previous: ReminderEntry, entry: ReminderEntry) -> ReminderE
     if delivered and previous.last_delivered is not None:
         tick = schedule.ticks_until(previous.last_delivered)
     entry = replace(entry, tick=tick)
-    owed = Timetable(entry).owed()
+    owed = Timetable(entry).owed
     return replace(
         entry,
         verdict="Delivered" if delivered else "Pending",
@@ -124,7 +124,7 @@ def amend(entry: ReminderEntry, spec: ReminderSpec, now: int) -> ReminderEntry:
     amended = replace(entry, spec=spec)
     if (spec.count, spec.end_at) != (entry.spec.count, entry.spec.end_at):
         reopened = replace(amended, finished_at=None)
-        amended = amended if Timetable(reopened).owed() is None else reopened
+        amended = amended if Timetable(reopened).owed is None else reopened
     return amended if spec.retry == entry.spec.retry else with_bounded_backoffs(amended, now)
 
 

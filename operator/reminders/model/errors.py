@@ -120,4 +120,9 @@ class field:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, InvalidSpec):
-            raise type(error)(f"{self._name}: {error}") from None
+            raise in_field(self._name, error) from None
+
+
+def in_field(name: str, error: InvalidSpec) -> InvalidSpec:
+    """For what every write goes through, where `try` is free and `with field` is not."""
+    return type(error)(f"{name}: {error}")

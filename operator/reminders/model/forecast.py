@@ -42,7 +42,7 @@ class Extent(NamedTuple):
 
 def ticks_by_bucket(timetable: Timetable, starts: range, now: int) -> Iterator[tuple[range, int]]:
     """Runs of buckets, and how many ticks after `now` are in each bucket of the run. No tick is walked."""
-    if timetable.owed() is None:
+    if timetable.owed is None:
         return
     period = timetable.rules.period
     # Such a period, which is the usual kind, puts as many ticks into every whole bucket.

@@ -31,9 +31,11 @@ class ReminderKey(NamedTuple):
     def checked(self) -> "ReminderKey":
         namespace, actor_type, actor_id, name = self
         check_namespace(namespace)
-        check_text("actor.type", actor_type, MAX_TYPE)
-        check_text("actor.id", actor_id, MAX_ID)
-        check_text("name", name, MAX_NAME)
+        whole = f"{actor_type}{actor_id}{name}"  # Most are within the least of the limits even as a whole.
+        if not (actor_type and actor_id and name and len(whole) <= MAX_TYPE and whole.isascii()):
+            check_text("actor.type", actor_type, MAX_TYPE)
+            check_text("actor.id", actor_id, MAX_ID)
+            check_text("name", name, MAX_NAME)
         return self
 
 
@@ -55,7 +57,6 @@ def digest(*parts: str | int | None) -> str:
     return sha256(_encode(parts)).hexdigest()
 
 
-@lru_cache(maxsize=_REMEMBERED)
 def _actor_hash(actor_type: str, actor_id: str) -> str:
     return sha256(f"{actor_type}\0{actor_id}".encode()).hexdigest()[:12]
 

@@ -16,7 +16,7 @@ def owed_tick(entry: ReminderEntry, firing: Firing) -> int | None:
     ):
         return firing.tick
     # The same instant means the same id: sending it again would be a duplicate.
-    return entry.tick if Timetable(entry).owed() == firing.scheduled_at else None
+    return entry.tick if Timetable(entry).owed == firing.scheduled_at else None
 
 
 def is_owed(entry: ReminderEntry | None, firing: Firing) -> bool:
@@ -42,7 +42,7 @@ def keep_in_flight(before: ReminderEntry, after: ReminderEntry, instant: int) ->
     if after.has_schedule_of(before):
         kept = _tick_at(after, instant) is not None
     else:
-        kept = Timetable(after).owed() == instant
+        kept = Timetable(after).owed == instant
     # Under another owner it is another reminder, and this one was cancelled.
     if tick is None or kept or after.owner != before.owner or not has_room_for_overtaken(after):
         return after
@@ -52,7 +52,7 @@ def keep_in_flight(before: ReminderEntry, after: ReminderEntry, instant: int) ->
 def _tick_at(entry: ReminderEntry, instant: int) -> int | None:
     """The number of the tick at this instant, if it is owed and could have been sent."""
     timetable = Timetable(entry)
-    if (owed := timetable.owed()) is None or owed == instant:
+    if (owed := timetable.owed) is None or owed == instant:
         return None if owed is None else entry.tick
     tick = timetable.schedule.ticks_until(instant) - 1
     could_lead = entry.spec.catch_up == "Latest" and entry.tick < tick < timetable.limit

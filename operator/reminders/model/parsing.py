@@ -2,19 +2,23 @@
 
 from datetime import UTC, tzinfo
 from functools import lru_cache
+from operator import attrgetter
 
 import msgspec
+from msgspec.structs import astuple, fields, replace
 
 from reminders.model.days import MAX_DAYS_LENGTH, Days, parse_days
-from reminders.model.durations import MAX_LENGTH, SECOND, Duration, parse_duration
-from reminders.model.errors import InvalidSpec, TooLarge, field, quoted
+from reminders.model.durations import DAY, MAX_LENGTH, SECOND, Duration, parse_duration
+from reminders.model.errors import InvalidSpec, TooLarge, field, in_field, quoted
 from reminders.model.identity import digest
 from reminders.model.schedule import NEVER, Schedule, gap_at
 from reminders.model.spec import MAX_PAYLOAD, ReminderSpec, RetrySpec, check_nesting
-from reminders.model.times import check_time, parse_end, parse_time, to_millis
+from reminders.model.times import END_OF_TIME, check_time, parse_end, parse_time, to_millis
 from reminders.model.zones import parse_zone
 
 MIN_INTERVAL = 10
+
+_texts_of = attrgetter(*(each.name for each in fields(ReminderSpec) if each.type == str | None))
 
 
 class Rules(msgspec.Struct, frozen=True, gc=False):
@@ -49,7 +53,7 @@ class ParsedSpec(msgspec.Struct, frozen=True, gc=False):
             spec = self.written
             name, text = ("period", spec.period or "") if spec.due_in is None else ("dueIn", spec.due_in)
             raise InvalidSpec(f"{name}: {quoted(text)} from now is after the year 9999")
-        return msgspec.structs.replace(schedule, days=self.rules.days) if self.rules.days else schedule
+        return replace(schedule, days=self.rules.days) if self.rules.days else schedule
 
     def schedule_hash(self, first_due: int | None = None) -> str:
         """Changes when the schedule does, and not when it is only spelt another way.
@@ -77,23 +81,26 @@ def parse(spec: ReminderSpec) -> ParsedSpec:
     """For a spec that is stored, to which the rules for new writes do not apply."""
     rules = rules_of(spec)
     if spec.due_at is not None:
-        with field("dueAt"):
+        try:
             local = parse_time(spec.due_at, None if spec.time_zone is None else rules.zone)
+        except InvalidSpec as error:
+            raise in_field("dueAt", error) from None
         gap = 0 if spec.time_zone is None else gap_at(local)
         return ParsedSpec(
-            spec, rules, Schedule(to_millis(local), rules.period, rules.zone, gap, days=rules.days)
+            spec, rules, Schedule(to_millis(local), rules.period, rules.zone, gap, 0, rules.days)
         )
     if spec.due_in is None and rules.period is not None:
         return ParsedSpec(spec, rules, rules.period)
-    with field("dueIn"):
+    try:
         return ParsedSpec(spec, rules, parse_duration(spec.due_in or ""))
+    except InvalidSpec as error:
+        raise in_field("dueIn", error) from None
 
 
 def check_fields(spec: ReminderSpec, now: int) -> ParsedSpec:
-    # First, since `rules_of` keeps what it is given.
-    _check_lengths(spec)
-    if spec.retry:
-        _check_lengths(spec.retry, "retry.")
+    # First, since `rules_of` keeps what it is given. Most specs are short enough even as a whole.
+    if spec.retry or len("".join(filter(None, _texts_of(spec)))) > MAX_LENGTH:
+        _check_lengths(spec)
     if spec.due_in is not None and spec.due_at is not None:
         raise InvalidSpec("dueIn and dueAt: give one, not both")
     if spec.due_in is None and spec.due_at is None and spec.period is None:
@@ -104,24 +111,28 @@ def check_fields(spec: ReminderSpec, now: int) -> ParsedSpec:
         raise TooLarge(f"payload: has {len(spec.payload)} bytes; the limit is {MAX_PAYLOAD}")
     check_nesting(bytes(spec.payload))
     parsed = parse(spec)
-    parsed.schedule(now)
+    if isinstance(parsed.start, Duration) and now + 2 * parsed.start.nominal > END_OF_TIME - DAY:
+        parsed.schedule(now)  # It raises if there is no such date.
     return parsed
 
 
 def _check_lengths(part: ReminderSpec | RetrySpec, prefix: str = "") -> None:
-    for index, value in enumerate(msgspec.structs.astuple(part)):
-        if type(value) is str and len(value) > MAX_LENGTH:
-            name = part.__struct_encode_fields__[index]
-            if len(value) > (most := MAX_DAYS_LENGTH if name == "days" else MAX_LENGTH):
-                raise InvalidSpec(f"{prefix}{name}: has {len(value)} characters; the limit is {most}")
+    for name, value in zip(part.__struct_encode_fields__, astuple(part), strict=True):
+        most = MAX_DAYS_LENGTH if name == "days" else MAX_LENGTH
+        if isinstance(value, RetrySpec):
+            _check_lengths(value, f"{name}.")
+        elif isinstance(value, str) and len(value) > most:
+            raise InvalidSpec(f"{prefix}{name}: has {len(value)} characters; the limit is {most}")
 
 
 def check_times(parsed: ParsedSpec) -> None:
     spec, rules, start = parsed.written, parsed.rules, parsed.start
     zone = None if spec.time_zone is None else rules.zone
     if spec.due_at is not None:
-        with field("dueAt"):
+        try:
             check_time(spec.due_at, zone)
+        except InvalidSpec as error:
+            raise in_field("dueAt", error) from None
     if spec.end_at is None or rules.end is None:
         return
     with field("endAt"):

@@ -17,11 +17,11 @@ def newly_owed(before: ReminderEntry | None, after: ReminderEntry | None, until:
     if after is None or after is before or after.first_due > until:
         return None
     timetable = Timetable(after)
-    if (owed := timetable.owed()) is None or owed > until:
+    if (owed := timetable.owed) is None or owed > until:
         return None
     if before and after.has_schedule_of(before):
         previous = Timetable(before)
-        if previous.owed() == owed and previous.limit >= timetable.limit:
+        if previous.owed == owed and previous.limit >= timetable.limit:
             return None
     return owed
 

@@ -54,7 +54,7 @@ class Firing(msgspec.Struct, frozen=True, gc=False):
 class Timetable:
     """An entry's ticks, with its count, end and jitter applied."""
 
-    __slots__ = ("entry", "limit", "offset", "rules", "schedule")
+    __slots__ = ("entry", "limit", "offset", "owed", "rules", "schedule")
 
     def __init__(self, entry: ReminderEntry) -> None:
         self.entry = entry
@@ -64,23 +64,20 @@ class Timetable:
         self.limit = 1 if rules.period is None else entry.spec.count or 2**63
         if rules.end is not None:
             self.limit = min(self.limit, self.schedule.ticks_until(rules.end))
-
-    def owed(self) -> int | None:
-        """The scheduled time of the oldest tick that is neither delivered nor given up."""
-        # What has finished stays so until it is edited, even if its end has come to mean a later time.
-        if self.entry.stopped or self.entry.finished_at is not None or self.entry.tick >= self.limit:
-            return None
-        instant = self.schedule.instant(self.entry.tick)
-        return None if instant == NEVER else instant
+        # The scheduled time of the oldest tick that is neither delivered nor given up. What has finished
+        # stays so until it is edited, even if its end has come to mean a later time.
+        self.owed: int | None = None
+        if not entry.stopped and entry.finished_at is None and entry.tick < self.limit:
+            instant = self.schedule.instant(entry.tick)
+            self.owed = None if instant == NEVER else instant
 
     def ticks_due(self, now: int) -> int:
         return min(self.schedule.ticks_until(now - self.offset), self.limit)
 
     def next_tick_attempt(self) -> int:
-        owed = self.owed()
-        if owed is None or (self.entry.overtaken and not has_room_for_overtaken(self.entry)):
+        if self.owed is None or (self.entry.overtaken and not has_room_for_overtaken(self.entry)):
             return NEVER
-        return min(_after(self.entry.backoff, owed + self.offset), END_OF_TIME)
+        return min(_after(self.entry.backoff, self.owed + self.offset), END_OF_TIME)
 
     def next_overtaken_attempt(self) -> int:
         return min(map(_next_attempt_at, self.entry.overtaken)) if self.entry.overtaken else NEVER
@@ -96,14 +93,17 @@ class Timetable:
         )
 
     def next_attempt(self) -> int:
-        if self.entry.held or self.entry.spec.suspend:
+        entry = self.entry
+        if entry.held or entry.spec.suspend:
             return NEVER
-        return min(self.next_tick_attempt(), *self._next_attempts_apart())
+        if entry.extras or entry.overtaken or entry.letters:
+            return min(self.next_tick_attempt(), *self._next_attempts_apart())
+        return self.next_tick_attempt()
 
     def tick_deadline(self) -> int:
-        if self.rules.deadline is None or (owed := self.owed()) is None:
+        if self.rules.deadline is None or self.owed is None:
             return NEVER
-        return max(owed + self.offset, self.entry.retried_at or owed) + self.rules.deadline
+        return max(self.owed + self.offset, self.entry.retried_at or self.owed) + self.rules.deadline
 
     def extra_deadline(self) -> int:
         if self.rules.deadline is None or not self.entry.extras:
@@ -173,7 +173,7 @@ def revise(entry: ReminderEntry, now: int, **changes: Any) -> ReminderEntry | No
     entry = replace(entry, **changes) if changes else entry
     timetable = Timetable(entry)
     finished_at = None
-    if not entry.failed and timetable.owed() is None:
+    if not entry.failed and timetable.owed is None:
         finished_at = now if entry.finished_at is None else entry.finished_at
     due, expired = NEVER, False
     if (
@@ -222,7 +222,7 @@ def rezoned(entry: ReminderEntry, now: int) -> ReminderEntry:
     if not follows_calendar and (entry.first_due <= now or entry.tick):
         return replace(entry, schedule_hash=hash)  # it has begun, and its times make its firings' ids
     moved = replace(entry, schedule_hash=hash, first_due=schedule.first_due, gap=schedule.gap)
-    tried = Timetable(entry).owed() if entry.backoff else None
+    tried = Timetable(entry).owed if entry.backoff else None
     return moved if tried is None else overtake(entry, moved, entry.tick, tried)
 
 

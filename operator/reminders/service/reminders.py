@@ -10,7 +10,6 @@ import msgspec
 
 from reminders.engine.engine import Engine
 from reminders.engine.pools import Pools
-from reminders.engine.ports import NotOwner
 from reminders.engine.slot import Answer, Reply
 from reminders.fairness import FairSemaphore
 from reminders.model import edits
@@ -34,6 +33,7 @@ from reminders.stores.calls import measured
 # Each list holds a page of rows, and one namespace gets half of these places at most.
 _LISTS_AT_ONCE = 8
 _SHOWN_AT_ONCE = 50
+_CREATED, _REPLACED, _CANCELLED = ItemResult(201), ItemResult(200), ItemResult(204)
 
 
 @dataclass
@@ -50,7 +50,7 @@ class ReminderService:
         uid = await existing_uid(self.namespace_uids, key.namespace)
         edit = Scheduling(key, spec, terms, uid, self.engine.clock)
         try:
-            stored = await self.engine.update(key, edit)
+            stored = await self.engine.update(key, edit.apply)
         except AlreadyExists:
             await self._acknowledge()  # It may be the caller's own, from a request that failed at this step.
             raise
@@ -70,10 +70,12 @@ class ReminderService:
         made = [
             Scheduling(each.key, each.spec, each.terms, uid, clock) if each.spec else None for each in items
         ]
-        replies = [
-            self._submit(item.key, edit or self._cancelling(item.terms))
-            for item, edit in zip(items, made, strict=True)
-        ]
+        replies = self.engine.update_many(
+            [
+                (item.key, edit.apply if edit else self._cancelling(item.terms))
+                for item, edit in zip(items, made, strict=True)
+            ]
+        )
         answers = await _answers_of(replies, timeout)
         if any(
             edit and isinstance(each, ReminderEntry | AlreadyExists)
@@ -85,11 +87,13 @@ class ReminderService:
             if isinstance(answer, Exception):
                 results.append(answer)
             elif edit is None:
-                results.append(ItemResult(204))
+                results.append(_CANCELLED)
+            elif not show:
+                results.append(_CREATED if edit.created else _REPLACED)
             else:
-                reminder = self._show(answer or edit.completed()) if show else None
+                reminder = self._show(answer or edit.completed())
                 results.append(ItemResult(201 if edit.created else 200, reminder=reminder))
-                if show and len(results) % _SHOWN_AT_ONCE == 0:
+                if len(results) % _SHOWN_AT_ONCE == 0:
                     await asyncio.sleep(0)
         return results
 
@@ -139,14 +143,6 @@ class ReminderService:
     def _cancelling(self, terms: Terms) -> Edit:
         return lambda entry: edits.cancel_in_time(entry, terms, self.engine.clock.now())
 
-    def _submit(self, key: ReminderKey, edit: Edit) -> Reply:
-        try:
-            return self.engine.update(key, edit)
-        except NotOwner as error:
-            reply: Reply = asyncio.get_running_loop().create_future()
-            reply.set_exception(error)
-            return reply
-
     async def _acknowledge(self) -> None:
         if self.before_acknowledging:
             await self.before_acknowledging()
@@ -167,8 +163,7 @@ async def _answers_of(replies: list[Reply], timeout: float | None) -> list[Answe
                     if not reply.done():
                         await asyncio.wait([reply])
     finally:
-        late = [reply.cancel() for reply in replies]
-    return [
-        TimeoutError() if cancelled else cast(Answer, reply.exception() or reply.result())
-        for reply, cancelled in zip(replies, late, strict=True)
-    ]
+        for reply in replies:
+            reply.cancel()
+    answers = [TimeoutError() if each.cancelled() else each.exception() or each.result() for each in replies]
+    return cast("list[Answer]", answers)

@@ -19,21 +19,26 @@ class Scheduling(msgspec.Struct, gc=False):
     terms: Terms
     namespace_uid: str
     clock: Clock
-    created: bool = False
-    _draft: ReminderEntry | None = None
+    # What it was last applied to, and when. That takes less room than the result, which is seldom needed.
+    _found: ReminderEntry | None = None
+    _now: int = 0
 
-    def __call__(self, entry: ReminderEntry | None) -> ReminderEntry:
-        now, uid = self.clock.now() + 1, self.namespace_uid  # rounded up, so that dueIn is never short
+    def apply(self, entry: ReminderEntry | None) -> ReminderEntry:
+        now = self.clock.now() + 1  # rounded up, so that dueIn is never short
         if self.spec.written.due_at is None and (doubt := self.clock.doubt()):
             cause = f"relative times must wait, since {doubt}; nothing was changed"
             raise Unavailable(cause, problem_type=ProblemType.CLOCK_DOUBTED)
-        self.created = not edits.shown(entry, uid)
-        self._draft = edits.schedule(entry, self.key, self.spec, now, self.terms, namespace_uid=uid)
-        return self._draft
+        self._found, self._now = entry, now
+        return edits.schedule(entry, self.key, self.spec, now, self.terms, namespace_uid=self.namespace_uid)
+
+    @property
+    def created(self) -> bool:
+        return not edits.shown(self._found, self.namespace_uid)
 
     def completed(self) -> ReminderEntry:
         """For one that was not stored, since it owes no tick, or only one that was delivered before."""
-        draft = self._draft
-        assert draft is not None
-        verdict: Verdict = draft.verdict if Timetable(draft).owed() is None else "Delivered"
+        draft = edits.schedule(
+            self._found, self.key, self.spec, self._now, self.terms, namespace_uid=self.namespace_uid
+        )
+        verdict: Verdict = draft.verdict if Timetable(draft).owed is None else "Delivered"
         return replace(draft, finished_at=self.clock.now(), verdict=verdict)

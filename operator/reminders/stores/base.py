@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from typing import Self
 
 from reminders.model.entry import ReminderEntry
-from reminders.model.identity import ReminderKey, partition_of, row_ids
+from reminders.model.identity import ReminderKey, partition_of_row, row_ids
 from reminders.parts import in_parts
 from reminders.stores import rows
 from reminders.stores.backend import Backend, Change, Page, Position
@@ -90,7 +90,7 @@ class ReminderStore(Backend):
         return value
 
     def partition_of(self, key: ReminderKey) -> int:
-        return partition_of(key.actor_type, key.actor_id, self.partitions)
+        return partition_of_row(row_ids(key)[0], self.partitions)
 
     async def load(self, key: ReminderKey) -> ReminderEntry | None:
         return (await self.load_many(self.partition_of(key), [key])).get(key)

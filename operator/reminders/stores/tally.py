@@ -38,12 +38,13 @@ def add(totals: Totals, account: str, count: int, size: int) -> None:
 
 
 def add_changes(totals: Totals, changes: Iterable[Change]) -> None:
-    for account, some in groupby(changes, _account_changed):
+    for prefix, some in groupby(changes, _prefix_changed):
         count = size = 0
         for change in some:
             count += (change.after is not None) - (change.before is not None)
             size += len(change.row) - (len(rows.encode(change.before)) if change.before else 0)
-        add(totals, account, count, size)
+        if prefix:
+            add(totals, _account_of(prefix), count, size)
 
 
 def sum_of(parts: Iterable[Totals]) -> Totals:
@@ -126,8 +127,9 @@ class Tally:
             self._overtaking[row] = size if sign > 0 else 0
 
 
-def _account_changed(change: Change) -> str:
-    return _account_of(row.id) if (row := change.after or change.before) else ""
+def _prefix_changed(change: Change) -> str:
+    """The row's kind and namespace, each with its slash."""
+    return row.id[: row.id.index("/", 2) + 1] if (row := change.after or change.before) else ""
 
 
 def _account_of(row: str) -> str:

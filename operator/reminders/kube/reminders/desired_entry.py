@@ -57,7 +57,7 @@ def _first_entry(resource: Resource, other: ReminderEntry | None, now: int) -> R
         entry = _fresh(resource, served=now, owes=now)
     else:
         entry = _fresh(resource, served=other.last_delivered if other else None)
-    owed = Timetable(entry).owed()
+    owed = Timetable(entry).owed
     if other is not None and entry.spec.period and owed is not None and edits.has_passed(other, owed):
         return replace(entry, tick=entry.tick + 1)
     return entry
@@ -128,7 +128,7 @@ def _restored(resource: Resource, other: ReminderEntry | None) -> ReminderEntry 
     )
     # Ticks after a finish mean that it was extended, but for those of the day that `endAt` names.
     timetable = Timetable(entry)
-    ahead, end = timetable.owed(), timetable.rules.end
+    ahead, end = timetable.owed, timetable.rules.end
     stays = ahead is None or (resource.status_is_current and end is not None and end - ahead < DAY + HOUR)
     return replace(entry, finished_at=finished if stays else None)
 

@@ -78,5 +78,5 @@ def owes(entry: ReminderEntry, record: Record) -> bool:
         return at in entry.extras
     timetable = Timetable(entry)
     tick = timetable.schedule.ticks_until(at) - 1
-    ahead = timetable.owed() is not None and entry.tick <= tick < timetable.limit
+    ahead = timetable.owed is not None and entry.tick <= tick < timetable.limit
     return bool(entry.overtaken_at(at)) or (ahead and timetable.schedule.instant(tick) == at)
