@@ -5,7 +5,7 @@ from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from reminders.model.durations import DAY, HOUR, MINUTE, SECOND, Duration, parse_duration
-from reminders.model.errors import InvalidSpec, field
+from reminders.model.errors import InvalidSpec, field, in_field
 from reminders.model.times import on_the_clock_of
 from reminders.model.zones import parse_zone
 
@@ -22,8 +22,11 @@ def duration(name: str, span: Span) -> Duration:
 def duration_text(name: str, span: Span | None) -> str | None:
     if span is None:
         return None
-    duration(name, span)
-    return _as_text(span)
+    try:
+        parse_duration(text := _as_text(span))
+    except InvalidSpec as error:
+        raise in_field(name, error) from None
+    return text
 
 
 def zone_of(time_zone: tzinfo | str | None, due_at: Moment | None, period: Span | None) -> ZoneInfo | None:
@@ -43,8 +46,10 @@ def zone_of(time_zone: tzinfo | str | None, due_at: Moment | None, period: Span 
 
 
 def time_text(name: str, given: Moment | None, zone: ZoneInfo | None) -> str | None:
+    if given is None:
+        return None
     if not isinstance(moment := unwrapped(given), datetime):
-        return None if moment is None else str(moment)
+        return str(moment)
     if moment != moment:
         raise InvalidSpec(f"{name}: {moment} is not a time")
     if moment.tzinfo is None and zone is None:

@@ -4,12 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from textwrap import shorten
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import msgspec
 
 from reminders.model.edits import Terms
-from reminders.model.errors import InvalidSpec, TooLarge, field
+from reminders.model.errors import InvalidSpec, TooLarge, in_field
 from reminders.model.identity import ReminderKey
 from reminders.model.parsing import ParsedSpec, validate
 from reminders.model.spec import NO_PAYLOAD, Actor, Document, ReminderSpec, check_nesting
@@ -39,6 +39,18 @@ class ItemDocument(ReminderSpec, frozen=True, kw_only=True):
     handling: str | None = None
     traceparent: str = ""
     not_after: str | None = None
+
+
+class ItemHead(Document, frozen=True):
+    """What a sender puts in front of a spec to make an ItemDocument."""
+
+    actor: Actor
+    name: str
+    if_absent: bool = False
+    called_at: str | None = None
+    restart: bool = True
+    handling: str | None = None
+    traceparent: str | None = None
 
 
 class Batch(msgspec.Struct, forbid_unknown_fields=True):
@@ -126,11 +138,9 @@ def decode_item(json: bytes, namespace: str, now: int, usual: Terms) -> Item:
     return Item(key, validate(spec, now), terms)
 
 
-def encode_item(actor_type: str, actor_id: str, name: str, spec: bytes | None, **more: Any) -> bytes:
-    """`spec` is JSON, and None cancels. Of `more`, what is None is left out."""
-    fields = {"actor": {"type": actor_type, "id": actor_id}, "name": name}
-    head = _encode(fields | {name: value for name, value in more.items() if value is not None})
-    return b"%b,%b" % (head[:-1], b'"cancel":true}' if spec is None else spec[1:])
+def encode_item(head: ItemHead, spec: bytes | None) -> bytes:
+    """`spec` is JSON, and None cancels."""
+    return b"%b,%b" % (_encode(head)[:-1], b'"cancel":true}' if spec is None else spec[1:])
 
 
 def encode_batch(items: Sequence[bytes]) -> bytes:
@@ -179,5 +189,7 @@ async def _in_batches(items: AsyncIterable[Outgoing]) -> AsyncIterator[list[Outg
 
 
 def _instant(name: str, text: str) -> int:
-    with field(name):
+    try:
         return parse_instant(text)
+    except InvalidSpec as error:
+        raise in_field(name, error) from None

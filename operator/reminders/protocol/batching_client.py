@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from reminders.model.spec import Actor
 from reminders.model.times import format_time
 from reminders.protocol import routes, terms, traces
-from reminders.protocol.batches import Applied, ItemResult, Outgoing, encode_batch, encode_item
+from reminders.protocol.batches import Applied, ItemHead, ItemResult, Outgoing, encode_batch, encode_item
 from reminders.protocol.client import OperatorClient, RequestFailed, Transport
 from reminders.protocol.problems import IN_DOUBT, ProblemDocument
 from reminders.protocol.requests import Request
@@ -190,14 +191,16 @@ class BatchingClient(OperatorClient):
 
 def _item_of(request: Request, trace: str | None) -> bytes:
     parts, headers = request.parts, request.headers
-    return encode_item(
-        *(parts["type"], parts["id"], parts["name"], request.body),
-        ifAbsent=terms.ONLY_IF_ABSENT in headers or None,
-        calledAt=headers.get(terms.CALLED_AT),
-        restart=False if terms.RESTART in headers else None,
+    head = ItemHead(
+        Actor(parts["type"], parts["id"]),
+        parts["name"],
+        if_absent=terms.ONLY_IF_ABSENT in headers,
+        called_at=headers.get(terms.CALLED_AT),
+        restart=terms.RESTART not in headers,
         handling=headers.get(terms.HANDLING),
         traceparent=trace,
     )
+    return encode_item(head, request.body)
 
 
 def _failure_of(result: ItemResult, *, in_doubt: bool = False) -> RequestFailed:

@@ -17,6 +17,10 @@ from reminders.protocol import documents
 
 T = TypeVar("T")
 
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+# Not msgspec, which refuses a payload's number if it is beyond a float.
+_read_json = json.JSONDecoder().raw_decode
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reminder:
@@ -36,8 +40,8 @@ class Reminder:
 
     @classmethod
     def _of(cls, document: documents.Reminder) -> Self:
-        spec, status = json.loads(msgspec.json.encode(document.spec).decode()), document.status
-        problems = (each for each in status.conditions if each.status == "False" and each.reason != "Pending")
+        (spec, _), status = _read_json(_encode(document.spec).decode()), document.status
+        problems = [each for each in status.conditions if each.status == "False" and each.reason != "Pending"]
         return cls(
             actor=ActorId(document.spec.actor.type, document.spec.actor.id),
             name=spec["name"],
@@ -46,10 +50,10 @@ class Reminder:
             next_fire_time=_time(status.next_fire_time),
             last_fire_time=_time(status.last_fire_time),
             fire_count=status.fire_count or 0,
-            problem=next((each.message for each in problems), None),
+            problem=problems[0].message if problems else None,
             origin=document.origin,
             spec=spec,
-            status=msgspec.json.decode(msgspec.json.encode(status)),
+            status=_decode(_encode(status)),
         )
 
 

@@ -15,9 +15,9 @@ from reminders.model.errors import InvalidSpec
 from reminders.model.fields import flat_fields
 from reminders.model.identity import MAX_NAME
 from reminders.model.parsing import ParsedSpec, validate
-from reminders.model.spec import CatchUp, convert_spec
+from reminders.model.spec import Actor, CatchUp, convert_spec
 from reminders.model.times import format_time
-from reminders.protocol.batches import encode_item
+from reminders.protocol.batches import ItemHead, encode_item
 
 
 def spec_of(
@@ -94,16 +94,18 @@ def batch_item(
 ) -> bytes:
     """As JSON, with what the operator must know of the present turn. Without a spec it cancels."""
     if spec is None:
-        return encode_item(*who, name, None)
+        return encode_item(ItemHead(Actor(*who), name), None)
     turn, written = current_turn.get() or Turn(), spec.written
     if spec.start == Duration():
         # Never due in the present millisecond, which may be that of the firing that reschedules itself.
         written = msgspec.structs.replace(written, due_in="1ms")
     handling = turn.tick_being_handled(who, name)
-    return encode_item(
-        *(*who, name, msgspec.json.encode(written)),
-        ifAbsent=bool(if_absent) or None,
-        restart=False if turn.activating else None,
+    head = ItemHead(
+        Actor(*who),
+        name,
+        if_absent=bool(if_absent),
+        restart=not turn.activating,
         handling=None if handling is None else format_time(handling),
         traceparent=traceparent,
     )
+    return encode_item(head, msgspec.json.encode(written))
