@@ -30,22 +30,25 @@ class Commit(NamedTuple):
     # False for a store of format 1, which earlier releases may still read.
     payloads_apart: bool
 
-    def encoded(self) -> bytes:
-        saved: dict[str, tuple[str, int | None, str]] = {}
+    def arguments(self, entries: bytearray) -> tuple[object, ...]:
+        """Its part of `statements.COMMIT`. It adds its rows to `entries`, where SQL counts from 1."""
+        before = len(entries)
+        saved: dict[str, tuple[str, int | None, int, int]] = {}
         # None removes one.
         payloads: dict[str, str | None] = {}
         for change in self.changes:
             if (old := change.before) and rows.large_payload(old):
                 payloads.setdefault(old.id, None)
             if new := change.after:
-                document = change.row.decode()
+                row = change.row
                 if self.payloads_apart and (large := rows.large_payload(new)):
-                    payloads[new.id] = payload = bytes(large).decode()
-                    document = statements.APART + document.replace(payload, statements.GAP, 1)
-                saved[new.id] = lane_of(new.id), new.due, document
+                    payloads[new.id] = (payload := bytes(large)).decode()
+                    row = statements.APART + row.replace(payload, statements.GAP, 1)
+                saved[new.id] = lane_of(new.id), new.due, len(entries) - before + 1, len(row)
+                entries += row
         removed = [old.id for change in self.changes if (old := change.before) and old.id not in saved]
         fences = map(rows.to_text, (Fence(self.before.partition), self.before, self.after))
-        return rows.encode((self.before.partition, *fences, removed, saved, payloads))
+        return self.before.partition, *fences, removed, saved, payloads, before + 1, len(entries) - before
 
     def growth(self) -> int:
         """At most, the room that its new reminders, dead letters and longer payloads take."""
@@ -65,8 +68,9 @@ class CommitWriter:
     async def write(self, commits: list[Commit]) -> list[Exception | None]:
         try:
             await self._check_room(commits)
-            group = (b"[%b]" % b",".join(commit.encoded() for commit in commits)).decode()
-            await self._database.write(statements.COMMIT, (self._service_id, group))
+            entries = bytearray()
+            group = rows.to_text([commit.arguments(entries) for commit in commits])
+            await self._database.write(statements.COMMIT, (self._service_id, group, entries))
         except (Fenced, WriteRejected, NoRoom) as error:
             if len(commits) > 1:
                 # One commit aborts the whole statement, so find out which it was.

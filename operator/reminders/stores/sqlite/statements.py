@@ -11,7 +11,7 @@ complement of its partition's number. The entry then starts with APART, and has 
 from reminders.stores.backend import ID_SUFFIX, MAX_PASSED_OVER, SCAN_BYTES
 
 # JSON and ids never hold control characters, so these can mark its parts, and join many rows into one value.
-APART, GAP = "\x1c", "\x1d"
+APART, GAP = b"\x1c", b"\x1d"
 
 # `reminders` has a rowid, so that new rows are appended and only their short keys land on pages at random. In
 # a file that was made without one, the same statements work.
@@ -31,11 +31,13 @@ CREATE INDEX IF NOT EXISTS reminders_due ON reminders (service, part, lane, due,
 """
 
 # Inserting into this view is one commit. It is private to the connection, and no part of the stored format.
+# `saved` has each row's lane, due time, and place in `entries`. As strings in JSON they would be escaped once
+# and parsed three times.
 COMMIT_VIEW = """
 PRAGMA temp_store = MEMORY;
 PRAGMA cache_size = -16384;
-CREATE TEMP VIEW commits (service, part, unwritten, before, after, removed, saved, payloads)
-AS VALUES (0, 0, 0, 0, 0, 0, 0, 0);
+CREATE TEMP VIEW commits (service, part, unwritten, before, after, removed, saved, payloads, entries)
+AS VALUES (0, 0, 0, 0, 0, 0, 0, 0, 0);
 CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON commits
 WHEN NEW.after IS NOT (SELECT fence FROM fences WHERE service = NEW.service AND part = NEW.part)
 BEGIN
@@ -46,8 +48,10 @@ BEGIN
         WHERE service = NEW.service AND part = NEW.part AND id IN (SELECT value FROM json_each(NEW.removed));
     -- Not REPLACE, which moves a row to the end of the table. The gaps would let ticks alone fill a volume.
     INSERT INTO reminders
-        SELECT NEW.service, NEW.part, key, value ->> 0, value ->> 1, value ->> 2 FROM json_each(NEW.saved)
-        WHERE true ON CONFLICT DO UPDATE SET lane = excluded.lane, due = excluded.due, entry = excluded.entry;
+        SELECT NEW.service, NEW.part, key, value ->> 0, value ->> 1,
+            CAST(substr(NEW.entries, value ->> 2, value ->> 3) AS TEXT)
+        FROM json_each(NEW.saved) WHERE true
+        ON CONFLICT DO UPDATE SET lane = excluded.lane, due = excluded.due, entry = excluded.entry;
     DELETE FROM reminders WHERE NEW.payloads != '{}' AND service = NEW.service AND part = ~NEW.part
         AND id IN (SELECT key FROM json_each(NEW.payloads) WHERE type = 'null');
     INSERT INTO reminders
@@ -58,8 +62,9 @@ END;
 """
 COMMIT = """
 INSERT INTO commits
-SELECT ?, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value -> 4, value -> 5, value -> 6
-FROM json_each(?)
+SELECT ?1, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value -> 4, value -> 5, value -> 6,
+    substr(?3, value ->> 7, value ->> 8)
+FROM json_each(?2)
 """
 
 _IS_APART = f"unicode(reminders.entry) = {ord(APART)}"
