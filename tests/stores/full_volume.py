@@ -10,8 +10,10 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from reminders.migration.backup import lines, transfer
+from reminders.model.entry import Letters
 from reminders.model.outcomes import Failed
 from reminders.stores import SqliteReminderStore
 from reminders.stores.backend import Change
@@ -51,6 +53,10 @@ class Owner:
             assert len(entries) > 1
             for half in (list(entries)[::2], list(entries)[1::2]):
                 await self.write({k: entries[k] for k in half})
+
+    async def write_in_turn(self, entries, number):
+        for start in range(0, len(entries), number):
+            await self.commit({each.key: each for each in entries[start : start + number]})
 
     async def add(self, number, size):
         keys = [key(str(next(self.numbers))) for _ in range(number)]
@@ -123,6 +129,25 @@ async def large_payloads(owner):
 
 async def small_payloads(owner):
     await tenant(owner, 900, 100)
+
+
+async def rows_that_grow(owner):
+    """A row gains counts when it first fires, and a cause when it fails. All together outgrow the reserve."""
+    while not owner.store.full:
+        await owner.add(100, 900)
+    grown = [replace(each, fire_count=1, detail="x" * 2000) for each in owner.stored.values()]
+    for number in (30, 1):
+        with pytest.raises(StoreFull, match="volume is full"):
+            await owner.write_in_turn([each for each in grown if owner.stored[each.key] != each], number)
+    assert sum(each.fire_count for each in owner.stored.values()) > len(grown) // 10
+
+    # Progress that needs no more room goes on, and so do a restart, an export and either kind of cancel.
+    await owner.write({e.key: replace(e, due=e.due + 1000) for e in list(owner.stored.values())[-300:]})
+    await owner.restart_and_export()
+    last = owner.stored[grown[-1].key]
+    await owner.commit({last.key: replace(last, expired=True, letters=Letters(1, cancelled=True))})
+    await owner.write(dict.fromkeys(list(owner.stored)[: len(grown) // 2]))
+    await owner.commit({grown[-2].key: grown[-2]})
 
 
 async def another_program(owner):

@@ -24,7 +24,13 @@ SELECT max(n) FROM numbers
 
 @pytest.mark.parametrize(
     ("scenario", "size"),
-    [("large_payloads", 32), ("small_payloads", 32), ("another_program", 64), ("with_the_ledger", 32)],
+    [
+        ("large_payloads", 32),
+        ("small_payloads", 32),
+        ("rows_that_grow", 32),
+        ("another_program", 64),
+        ("with_the_ledger", 32),
+    ],
 )
 def test_only_writes_that_add_are_refused_when_the_volume_is_filled_by(tmp_path, scenario, size):
     with Disk(tmp_path / "volume", size * MIB) as disk:

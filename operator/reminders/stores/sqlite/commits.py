@@ -81,16 +81,36 @@ class CommitWriter:
         return [None] * len(commits)
 
     async def _check_room(self, commits: list[Commit]) -> None:
-        if (space := self._database.space) is None:
-            return
-        room = max(0, space.free - _UNTOUCHABLE * space.reserve)
-        if _MOST_OVERHEAD * sum(commit.size for commit in commits) <= room:
-            return
-        if sum(commit.growth() for commit in commits) > room:
+        if not (self._may_add(commits) and self._may_lengthen(commits)):
             fence = commits[0].before
             # A commit that was applied already, or has lost its fence, must get that answer instead.
             if len(commits) > 1 or await self._fences([fence.partition]) == [fence]:
                 raise StoreFull(_FULL)
+
+    def _may_add(self, commits: list[Commit]) -> bool:
+        if (space := self._database.space) is None:
+            return True
+        room = max(0, space.free - _UNTOUCHABLE * space.reserve)
+        return (
+            _MOST_OVERHEAD * sum(commit.size for commit in commits) <= room
+            or sum(commit.growth() for commit in commits) <= room
+        )
+
+    def _may_lengthen(self, commits: list[Commit]) -> bool:
+        """Progress may use the reserve, but not the last of it. Each longer row may split a page."""
+        room = max(0, self._database.room_to_grow)
+        if sum(commit.size + _PAGE * len(commit.changes) for commit in commits) <= room:
+            return True
+        longer = (each for commit in commits for each in commit.changes if _lengthens(each))
+        return sum(len(each.row) + _PAGE for each in longer) <= room
+
+
+def _lengthens(change: Change) -> bool:
+    """A cancel does not count. It lengthens an entry that has dead letters, and only until they are gone."""
+    old, new = change.before, change.after
+    if not (old and isinstance(new, ReminderEntry)) or (new.letters and new.letters.cancelled):
+        return False
+    return len(change.row) > len(rows.encode(old))
 
 
 def _adds(change: Change) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -47,6 +48,7 @@ class NoRoom(StoreError):
 class Database:
     def __init__(self, path: Path) -> None:
         self.space: Space | None = None
+        self.room_to_grow = math.inf
         self._measured_at = 0.0
         self._volume = Volume(path)
         self._path = path
@@ -144,6 +146,7 @@ class Database:
             self._measured_at = time.monotonic()
             [[used]] = await self._execute("writer", _USED, ())
             self.space = self._volume.space(used=used, log=self._files.wal_size)
+            self.room_to_grow = self._volume.room_to_grow(self.space, log=self._files.wal_size)
             # Only a process that has written makes ballast, so an export leaves no file behind.
             if self._checkpointed and not recent and self._volume.missing_ballast():
                 self._start_checkpoint()

@@ -52,6 +52,10 @@ class Volume:
         ours = self._main.stat().st_size + min(log, 4 * self.wal_limit) + self._held()
         return Space(size, max(0, free + ours - used), reserve_of(size))
 
+    def room_to_grow(self, space: Space, *, log: int) -> int:
+        """How much more its pages may take. Past that a checkpoint could fail, and then so would a cancel."""
+        return space.free - min(log, 4 * self.wal_limit) - self._wanted() // 4
+
     def give_up_ballast(self, *, keep_half: bool = False) -> bool:
         """Only a little, as whatever filled the volume may take it at once. False if none is left to give."""
         with suppress(OSError):
