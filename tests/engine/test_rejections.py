@@ -37,6 +37,23 @@ def neighbours(rig, count):
     return list(islice((each for each in rig.keys_in(rig.store.partition_of(BAD)) if each != BAD), count))
 
 
+async def test_writes_that_the_store_names_are_rejected_together(rig):
+    await rig.start()
+    keys, commit, sizes = neighbours(rig, 64), type(rig.store).commit, []
+
+    async def naming(before, after, changes=()):
+        sizes.append(len(changes))
+        if rows := frozenset(change.after.id for change in changes if poisoned(change.after)):
+            raise StoreFull("no", rows)
+        await commit(rig.store, before, after, changes)
+
+    rig.store.commit = naming
+    writes = (rig.schedule(each, dueIn="1h", payload="poison" if n % 4 else 1) for n, each in enumerate(keys))
+    answers = await asyncio.gather(*writes, return_exceptions=True)
+    assert [isinstance(each, StoreFull) for each in answers] == [False, True, True, True] * 16
+    assert [size for size in sizes if size] == [64, 16]
+
+
 @pytest.mark.parametrize("releasing", [False, True])
 async def test_the_offending_write_fails_and_the_rest_of_its_group_is_stored(rig, releasing):
     replica = await rig.start()

@@ -210,6 +210,31 @@ async def with_the_ledger(owner):
     await rig.replica.kill()
 
 
+async def an_outage(owner):
+    """The real engine, when every delivery fails and thousands of rows have no room for the cause."""
+    await owner.store.commit(owner.fence, owner.fence.released())
+    rig = Rig(asyncio.get_running_loop())
+    rig.store, keys = owner.store, []
+    engine = (await rig.start()).engine
+    with suppress(StoreFull):
+        while True:
+            some = [key(str(next(owner.numbers))) for _ in range(100)]
+            await asyncio.gather(*(rig.schedule(k, dueIn="1h", period="1h", payload="x" * 900) for k in some))
+            keys += some
+
+    rig.answer = lambda sent: Failed("pod answered 500: " + "y" * 900)
+    rig.clock.jump += 3_600_000
+    engine.read_ahead()
+    await until(lambda: engine.rejected_reminders > 2000, 60)
+    # With a commit or more for each, the partition would be stuck for so long that it refused cancels.
+    assert rig.replica.link.calls.count("commit") < 2000
+    rig.answer = lambda sent: None
+    for start in range(0, len(keys) - 100, 500):
+        await asyncio.gather(*map(rig.cancel, keys[start : min(start + 500, len(keys) - 100)]))
+    await until(lambda: not (engine.rejected_reminders or owner.store.full), 60)
+    await rig.replica.kill()
+
+
 async def main(scenario, volume):
     owner = Owner(Path(volume))
     try:

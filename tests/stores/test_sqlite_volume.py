@@ -30,6 +30,7 @@ SELECT max(n) FROM numbers
         ("rows_that_grow", 32),
         ("another_program", 64),
         ("with_the_ledger", 32),
+        ("an_outage", 32),
     ],
 )
 def test_only_writes_that_add_are_refused_when_the_volume_is_filled_by(tmp_path, scenario, size):

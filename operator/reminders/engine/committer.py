@@ -199,12 +199,12 @@ class Committer:
             try:
                 await self._commit_batch(batch, releasing=releasing)
             except WriteRejected as error:
-                if half := len(batch) // 2:
-                    batches[:0] = [batch[:half], batch[half:]]
-                else:
-                    batches += self._reject(batch[0], error)
-                    if releasing and not batches:
-                        batches.append([])
+                blamed, others = writes.split(batch, error.rows)
+                batches[:0] = others
+                for write in blamed:
+                    batches += self._reject(write, error)
+                if releasing and not batches:
+                    batches.append([])
             else:
                 self._acknowledge(batch)
         if unchanged:

@@ -1,6 +1,6 @@
 """What a commit takes from a slot, and how the slots that wait are divided among commits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from reminders.engine.slot import Slot
 from reminders.model.ledger import Record
@@ -52,6 +52,18 @@ def batches(store: ReminderStore, writes: Iterable[Write]) -> Iterator[list[Writ
             rows_left -= 1
     if batch:
         yield batch
+
+
+def split(rejected: list[Write], blamed_rows: Container[str]) -> tuple[list[Write], list[list[Write]]]:
+    """The writes that are known to be at fault, and the commits in which to try the others."""
+    blamed: list[Write] = []
+    others: list[Write] = []
+    for write in rejected:
+        at_fault = any(each.after and each.after.id in blamed_rows for each in write.changes)
+        (blamed if at_fault or len(rejected) == 1 else others).append(write)
+    if blamed:
+        return blamed, [others] if others else []
+    return [], [others[: len(others) // 2], others[len(others) // 2 :]]
 
 
 def _rows_of(changes: list[LetterChange]) -> Iterator[Change]:

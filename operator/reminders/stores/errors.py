@@ -18,7 +18,14 @@ class Fenced(Exception):
 
 
 class WriteRejected(StoreError):
-    """Nothing was written, and the same changes would be refused again."""
+    """Nothing was written, and the same changes would be refused again.
+
+    `rows` has the ids of the new rows that are to blame, if the store can tell.
+    """
+
+    def __init__(self, cause: str, rows: frozenset[str] = frozenset()) -> None:
+        super().__init__(cause)
+        self.rows = rows
 
 
 class StoreFull(WriteRejected):

@@ -1,6 +1,6 @@
 """Applies many partitions' commits in one statement, and fails only those that are at fault."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from reminders.model.entry import ReminderEntry
@@ -18,7 +18,7 @@ _PAGE = 4096
 _MOST_OVERHEAD = 5
 # The share of the reserve that is closed even to writes that were accepted before the store was full.
 _UNTOUCHABLE = 0.75
-_FULL = "the SQLite volume is full, and its reserve is kept for firing and cancelling"
+_FULL = "the SQLite volume is full, and its reserve is kept for writes that add nothing"
 
 
 class Commit(NamedTuple):
@@ -50,12 +50,6 @@ class Commit(NamedTuple):
         fences = map(rows.to_text, (Fence(self.before.partition), self.before, self.after))
         return self.before.partition, *fences, removed, saved, payloads, before + 1, len(entries) - before
 
-    def growth(self) -> int:
-        """At most, the room that its new reminders, dead letters and longer payloads take."""
-        return sum(
-            min(_MOST_OVERHEAD * len(each.row), len(each.row) + _PAGE) for each in self.changes if _adds(each)
-        )
-
 
 class CommitWriter:
     def __init__(
@@ -81,28 +75,35 @@ class CommitWriter:
         return [None] * len(commits)
 
     async def _check_room(self, commits: list[Commit]) -> None:
-        if not (self._may_add(commits) and self._may_lengthen(commits)):
+        if (space := self._database.space) is None:
+            return
+        # Progress may use more of the reserve than what adds, but not the last of it.
+        to_add, to_grow = space.free - _UNTOUCHABLE * space.reserve, self._database.room_to_grow
+        if sum(_MOST_OVERHEAD * each.size + _PAGE * len(each.changes) for each in commits) <= min(
+            to_add, to_grow
+        ):
+            return
+        changes = [change for commit in commits for change in commit.changes]
+        added = (
+            (each, min(_MOST_OVERHEAD * len(each.row), len(each.row) + _PAGE))
+            for each in changes
+            if _adds(each)
+        )
+        # A row that is only a little longer may still split its page.
+        grown = ((each, len(each.row) + _PAGE) for each in changes if _lengthens(each))
+        if too_much := frozenset((*_beyond(to_add, added), *_beyond(to_grow, grown))):
             fence = commits[0].before
             # A commit that was applied already, or has lost its fence, must get that answer instead.
             if len(commits) > 1 or await self._fences([fence.partition]) == [fence]:
-                raise StoreFull(_FULL)
+                raise StoreFull(_FULL, too_much)
 
-    def _may_add(self, commits: list[Commit]) -> bool:
-        if (space := self._database.space) is None:
-            return True
-        room = max(0, space.free - _UNTOUCHABLE * space.reserve)
-        return (
-            _MOST_OVERHEAD * sum(commit.size for commit in commits) <= room
-            or sum(commit.growth() for commit in commits) <= room
-        )
 
-    def _may_lengthen(self, commits: list[Commit]) -> bool:
-        """Progress may use the reserve, but not the last of it. Each longer row may split a page."""
-        room = max(0, self._database.room_to_grow)
-        if sum(commit.size + _PAGE * len(commit.changes) for commit in commits) <= room:
-            return True
-        longer = (each for commit in commits for each in commit.changes if _lengthens(each))
-        return sum(len(each.row) + _PAGE for each in longer) <= room
+def _beyond(room: float, sizes: Iterable[tuple[Change, int]]) -> Iterator[str]:
+    """The ids of the new rows for which the room does not last."""
+    for change, size in sizes:
+        room -= size
+        if room < 0 and change.after:
+            yield change.after.id
 
 
 def _lengthens(change: Change) -> bool:
@@ -123,7 +124,8 @@ def _adds(change: Change) -> bool:
 
 def _error_for(commit: Commit, error: Exception) -> Exception:
     entries = sum(isinstance(change.before or change.after, ReminderEntry) for change in commit.changes)
-    if isinstance(error, NoRoom) and (entries > 1 or (not entries and commit.changes) or commit.growth()):
+    adds = any(each.after and _adds(each) for each in commit.changes)
+    if isinstance(error, NoRoom) and (entries > 1 or (not entries and commit.changes) or adds):
         # Fewer changes need less of the log. A single one that adds nothing must wait for room instead.
         return StoreFull(_FULL)
     if isinstance(error, WriteRejected) and not commit.changes:
