@@ -7,6 +7,7 @@ import pytest
 
 from reminders.model import edits
 from reminders.model.entry import ReminderEntry
+from reminders.model.ledger import HistoryBlock
 from reminders.stores.errors import StoreError, StoreFull, WriteRejected
 from tests.engine.rig import until
 from tests.engine.test_handover import move
@@ -52,6 +53,22 @@ async def test_writes_that_the_store_names_are_rejected_together(rig):
     answers = await asyncio.gather(*writes, return_exceptions=True)
     assert [isinstance(each, StoreFull) for each in answers] == [False, True, True, True] * 16
     assert [size for size in sizes if size] == [64, 16]
+
+
+async def test_a_block_of_history_that_the_store_names_holds_all_that_have_records(rig):
+    engine = (await rig.start()).engine
+    keys, commit, refused = neighbours(rig, 16), type(rig.store).commit, []
+    await asyncio.gather(*(rig.schedule(each, dueIn="1s") for each in keys))
+
+    async def naming(before, after, changes=()):
+        if rows := frozenset(each.after.id for each in changes if isinstance(each.after, HistoryBlock)):
+            refused.append(rows)
+            raise StoreFull("no", rows)
+        await commit(rig.store, before, after, changes)
+
+    rig.store.commit = naming
+    await rig.run_to(1900)
+    assert engine.rejected_reminders == len(keys) > len(refused)
 
 
 @pytest.mark.parametrize("releasing", [False, True])

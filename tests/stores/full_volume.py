@@ -10,10 +10,12 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from msgspec import Raw
 from msgspec.structs import replace
 
 from reminders.migration.backup import lines, transfer
 from reminders.model.entry import Letters
+from reminders.model.ledger import HistoryBlock
 from reminders.model.outcomes import Failed
 from reminders.stores import SqliteReminderStore
 from reminders.stores.backend import Change
@@ -57,6 +59,11 @@ class Owner:
     async def write_in_turn(self, entries, number):
         for start in range(0, len(entries), number):
             await self.commit({each.key: each for each in entries[start : start + number]})
+
+    async def add_blocks(self, blocks):
+        for block in blocks:
+            await self.store.commit(self.fence, self.fence.advanced(), [Change(None, block)])
+            self.fence = self.fence.advanced()
 
     async def add(self, number, size):
         keys = [key(str(next(self.numbers))) for _ in range(number)]
@@ -140,6 +147,16 @@ async def rows_that_grow(owner):
         with pytest.raises(StoreFull, match="volume is full"):
             await owner.write_in_turn([each for each in grown if owner.stored[each.key] != each], number)
     assert sum(each.fire_count for each in owner.stored.values()) > len(grown) // 10
+
+    # History has some room left, which it cannot overrun either.
+    blocks = [HistoryBlock(f"h/shop/{n:04}", "", NOW, Raw(b'["%b"]' % (b"x" * 60_000))) for n in range(200)]
+    with pytest.raises(StoreFull, match="volume is full") as refusal:
+        await owner.add_blocks(blocks)
+    [refused] = refusal.value.rows
+    assert refused > blocks[10].id
+    trimmed = [Change(block, None) for block in blocks if block.id < refused]
+    await owner.store.commit(owner.fence, owner.fence.advanced(), trimmed)
+    owner.fence = owner.fence.advanced()
 
     # Progress that needs no more room goes on, and so do a restart, an export and either kind of cancel.
     await owner.write({e.key: replace(e, due=e.due + 1000) for e in list(owner.stored.values())[-300:]})
@@ -228,7 +245,6 @@ async def an_outage(owner):
     await until(lambda: engine.rejected_reminders > 2000, 60)
     # With a commit or more for each, the partition would be stuck for so long that it refused cancels.
     assert rig.replica.link.calls.count("commit") < 2000
-    rig.answer = lambda sent: None
     for start in range(0, len(keys) - 100, 500):
         await asyncio.gather(*map(rig.cancel, keys[start : min(start + 500, len(keys) - 100)]))
     await until(lambda: not (engine.rejected_reminders or owner.store.full), 60)

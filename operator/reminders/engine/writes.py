@@ -1,9 +1,9 @@
 """What a commit takes from a slot, and how the slots that wait are divided among commits."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from reminders.engine.slot import Slot
-from reminders.model.ledger import Record
+from reminders.model.ledger import HISTORY, Record
 from reminders.model.steps import LetterChange
 from reminders.stores import rows
 from reminders.stores.backend import Change
@@ -54,12 +54,15 @@ def batches(store: ReminderStore, writes: Iterable[Write]) -> Iterator[list[Writ
         yield batch
 
 
-def split(rejected: list[Write], blamed_rows: Container[str]) -> tuple[list[Write], list[list[Write]]]:
+def split(rejected: list[Write], blamed_rows: Collection[str]) -> tuple[list[Write], list[list[Write]]]:
     """The writes that are known to be at fault, and the commits in which to try the others."""
     blamed: list[Write] = []
     others: list[Write] = []
+    history = any(row.startswith(HISTORY) for row in blamed_rows)
     for write in rejected:
-        at_fault = any(each.after and each.after.id in blamed_rows for each in write.changes)
+        at_fault = (history and write.records) or any(
+            each.after and each.after.id in blamed_rows for each in write.changes
+        )
         (blamed if at_fault or len(rejected) == 1 else others).append(write)
     if blamed:
         return blamed, [others] if others else []

@@ -11,13 +11,12 @@ from reminders.stores.backend import Change, Fence
 from reminders.stores.errors import Fenced, StoreError, StoreFull, WriteRejected
 from reminders.stores.sqlite import statements
 from reminders.stores.sqlite.database import Database, NoRoom
+from reminders.stores.sqlite.volume import Room
 
 _PAGE = 4096
 # At worst a row takes this many times its size. That is in a table without a rowid, where a row of more than
 # a quarter of a page takes a whole page more.
 _MOST_OVERHEAD = 5
-# The share of the reserve that is closed even to writes that were accepted before the store was full.
-_UNTOUCHABLE = 0.75
 _FULL = "the SQLite volume is full, and its reserve is kept for writes that add nothing"
 
 
@@ -75,35 +74,36 @@ class CommitWriter:
         return [None] * len(commits)
 
     async def _check_room(self, commits: list[Commit]) -> None:
-        if (space := self._database.space) is None:
+        room = self._database.room
+        if sum(_MOST_OVERHEAD * each.size + _PAGE * len(each.changes) for each in commits) <= min(room):
             return
-        # Progress may use more of the reserve than what adds, but not the last of it.
-        to_add, to_grow = space.free - _UNTOUCHABLE * space.reserve, self._database.room_to_grow
-        if sum(_MOST_OVERHEAD * each.size + _PAGE * len(each.changes) for each in commits) <= min(
-            to_add, to_grow
-        ):
-            return
-        changes = [change for commit in commits for change in commit.changes]
-        added = (
-            (each, min(_MOST_OVERHEAD * len(each.row), len(each.row) + _PAGE))
-            for each in changes
-            if _adds(each)
-        )
-        # A row that is only a little longer may still split its page.
-        grown = ((each, len(each.row) + _PAGE) for each in changes if _lengthens(each))
-        if too_much := frozenset((*_beyond(to_add, added), *_beyond(to_grow, grown))):
+        if too_much := frozenset(_beyond(room, (change for each in commits for change in each.changes))):
             fence = commits[0].before
             # A commit that was applied already, or has lost its fence, must get that answer instead.
             if len(commits) > 1 or await self._fences([fence.partition]) == [fence]:
                 raise StoreFull(_FULL, too_much)
 
 
-def _beyond(room: float, sizes: Iterable[tuple[Change, int]]) -> Iterator[str]:
+def _beyond(room: Room, changes: Iterable[Change]) -> Iterator[str]:
     """The ids of the new rows for which the room does not last."""
-    for change, size in sizes:
-        room -= size
-        if room < 0 and change.after:
+    taken = 0
+    for change in changes:
+        # A row that is only a little longer than before may still split its page.
+        size = len(change.row) + _PAGE
+        if change.after is None:
+            continue
+        if isinstance(change.after, HistoryBlock):
+            limit = room.history
+        elif _adds(change):
+            size, limit = min(size, _MOST_OVERHEAD * len(change.row)), room.additions
+        elif _lengthens(change):
+            limit = room.progress
+        else:
+            continue
+        if taken + size > limit:
             yield change.after.id
+        else:
+            taken += size
 
 
 def _lengthens(change: Change) -> bool:

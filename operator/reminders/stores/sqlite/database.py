@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from reminders.stores.backend import Space
 from reminders.stores.errors import Fenced, StoreError, StoreLost, StoreRefused, WriteRejected
 from reminders.stores.sqlite.access import why_unwritable
 from reminders.stores.sqlite.files import FileLost, FileMonitor
-from reminders.stores.sqlite.volume import Volume
+from reminders.stores.sqlite.volume import Room, Volume
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ class NoRoom(StoreError):
 class Database:
     def __init__(self, path: Path) -> None:
         self.space: Space | None = None
-        self.room_to_grow = math.inf
+        self.room = Room()
         self._measured_at = 0.0
         self._volume = Volume(path)
         self._path = path
@@ -146,7 +145,7 @@ class Database:
             self._measured_at = time.monotonic()
             [[used]] = await self._execute("writer", _USED, ())
             self.space = self._volume.space(used=used, log=self._files.wal_size)
-            self.room_to_grow = self._volume.room_to_grow(self.space, log=self._files.wal_size)
+            self.room = self._volume.room(self.space, log=self._files.wal_size)
             # Only a process that has written makes ballast, so an export leaves no file behind.
             if self._checkpointed and not recent and self._volume.missing_ballast():
                 self._start_checkpoint()

@@ -4,11 +4,13 @@ Even a delete needs room, for the log. The reserve keeps reminders from taking t
 the part of the reserve that other programs cannot take either: it is given up when SQLite finds no room.
 """
 
+import math
 import os
 import shutil
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from reminders.stores.backend import Space
 from reminders.stores.sqlite.files import LEAST_WAL_LIMIT
@@ -18,6 +20,17 @@ _LEAST_RESERVE, _MOST_RESERVE = 16 * _MIB, 256 * _MIB
 _MOST_BALLAST = _MOST_WAL_LIMIT = 16 * _MIB
 # Ballast is made once less than this is free, so that a roomy disk gets no file that it does not need.
 _ROOMY = 4096 * _MIB
+# The share of the reserve that is closed even to writes that were accepted before the store was full.
+_UNTOUCHABLE = 0.75
+
+
+class Room(NamedTuple):
+    """The bytes that each kind of growth may still take."""
+
+    additions: float = math.inf
+    progress: float = math.inf
+    # A cancel may need a record. History is trimmed every few seconds, so this room comes back.
+    history: float = math.inf
 
 
 def reserve_of(size: int) -> int:
@@ -52,9 +65,10 @@ class Volume:
         ours = self._main.stat().st_size + min(log, 4 * self.wal_limit) + self._held()
         return Space(size, max(0, free + ours - used), reserve_of(size))
 
-    def room_to_grow(self, space: Space, *, log: int) -> int:
-        """How much more its pages may take. Past that a checkpoint could fail, and then so would a cancel."""
-        return space.free - min(log, 4 * self.wal_limit) - self._wanted() // 4
+    def room(self, space: Space, *, log: int) -> Room:
+        # Without the last quarter of the ballast a checkpoint could fail, and then so would every write.
+        pages, quarter = space.free - min(log, 4 * self.wal_limit), self._wanted() // 4
+        return Room(space.free - _UNTOUCHABLE * space.reserve, pages - 2 * quarter, pages - quarter)
 
     def give_up_ballast(self, *, keep_half: bool = False) -> bool:
         """Only a little, as whatever filled the volume may take it at once. False if none is left to give."""
