@@ -107,7 +107,7 @@ class BatchHandlers:
         namespace = request.namespace
         for raw in raws:
             try:
-                items.append(decode_item(bytes(raw), namespace, now, usual))
+                items.append(decode_item(raw, namespace, now, usual))
             except InvalidSpec as error:
                 items.append(error)
             if len(items) % _PARSED_AT_ONCE == 0:

@@ -109,7 +109,7 @@ def check_fields(spec: ReminderSpec, now: int) -> ParsedSpec:
         raise InvalidSpec("count: must be a positive 64-bit number")
     if len(spec.payload) > MAX_PAYLOAD:
         raise TooLarge(f"payload: has {len(spec.payload)} bytes; the limit is {MAX_PAYLOAD}")
-    check_nesting(bytes(spec.payload))
+    check_nesting(spec.payload)
     parsed = parse(spec)
     # It raises past the year 9999. The margin is for long months, and for zones that are ahead.
     if isinstance(parsed.start, Duration) and now + 2 * parsed.start.nominal > END_OF_TIME - DAY:

@@ -84,8 +84,8 @@ def convert_spec(fields: Mapping[str, object]) -> ReminderSpec:
         raise InvalidSpec(shorten(str(error), 200)) from None
 
 
-def check_nesting(json: bytes, *, around: int = 0) -> None:
-    if len(json) > 2 * MAX_NESTING and json.count(b"[") + json.count(b"{") > MAX_NESTING:
-        depths = accumulate(1 if bracket in b"[{" else -1 for bracket in _NOT_A_BRACKET.sub(b"", json))
+def check_nesting(json: bytes | msgspec.Raw, *, around: int = 0) -> None:
+    if len(json) > 2 * MAX_NESTING and (text := bytes(json)).count(b"[") + text.count(b"{") > MAX_NESTING:
+        depths = accumulate(1 if bracket in b"[{" else -1 for bracket in _NOT_A_BRACKET.sub(b"", text))
         if any(depth > MAX_NESTING + around for depth in depths):
             raise InvalidSpec(f"payload: is nested deeper than {MAX_NESTING} levels")

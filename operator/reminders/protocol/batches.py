@@ -3,10 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from operator import attrgetter
 from textwrap import shorten
 from typing import NamedTuple, Protocol
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from reminders.model.edits import Terms
 from reminders.model.errors import InvalidSpec, TooLarge, in_field
@@ -22,7 +24,7 @@ MAX_ITEMS, MAX_BYTES = 1000, 8 * 2**20
 # What a sender aims at. A larger batch would be no faster, and its reply would take long.
 _USUAL_BYTES = 2**20
 _IN_FLIGHT = 2
-_SPEC_FIELDS = len(ReminderSpec.__struct_fields__)
+_spec_fields = attrgetter(*ReminderSpec.__struct_fields__)
 
 
 class ItemDocument(ReminderSpec, frozen=True, kw_only=True):
@@ -113,7 +115,7 @@ def decode_batch(body: bytes) -> list[msgspec.Raw]:
     return items
 
 
-def decode_item(json: bytes, namespace: str, now: int, usual: Terms) -> Item:
+def decode_item(json: bytes | msgspec.Raw, namespace: str, now: int, usual: Terms) -> Item:
     """`usual` has the time of the call and the trace of an item that does not give its own."""
     check_nesting(json, around=1)
     try:
@@ -121,21 +123,20 @@ def decode_item(json: bytes, namespace: str, now: int, usual: Terms) -> Item:
     except msgspec.DecodeError as error:
         raise InvalidSpec(shorten(str(error), 200)) from None
     key = ReminderKey(namespace, item.actor.type, item.actor.id, item.name).checked()
-    spec = ReminderSpec(*msgspec.structs.astuple(item)[:_SPEC_FIELDS])
+    if item.payload is not NO_PAYLOAD:
+        force_setattr(item, "payload", msgspec.Raw(msgspec.json.format(item.payload, indent=-1)))
+    spec = ReminderSpec(*_spec_fields(item))
     not_after = _instant("notAfter", item.not_after) if item.not_after else None
     if item.cancel:
         if spec != ReminderSpec() or item.if_absent:
             raise InvalidSpec("cancel: takes only actor and name; leave it out to schedule")
         return Item(key, None, msgspec.structs.replace(usual, not_after=not_after))
-    if spec.payload is not NO_PAYLOAD:
-        spec = msgspec.structs.replace(
-            spec, payload=msgspec.Raw(msgspec.json.format(spec.payload, indent=-1))
-        )
     called_at = _instant("calledAt", item.called_at) if item.called_at else usual.called_at
     handling = _instant("handling", item.handling) if item.handling else None
     trace = trace_in(item.traceparent) if item.traceparent else usual.trace
     terms = Terms(item.if_absent, called_at, item.restart, handling, trace, item.renew, not_after)
-    return Item(key, validate(spec, now), terms)
+    # Most have no terms of their own, and sharing these leaves less in memory.
+    return Item(key, validate(spec, now), usual if terms == usual else terms)
 
 
 def encode_item(head: ItemHead, spec: bytes | None) -> bytes:
