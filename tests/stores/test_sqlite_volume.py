@@ -43,7 +43,7 @@ def test_only_writes_that_add_are_refused_when_the_volume_is_filled_by(tmp_path,
 
 def test_the_reserve_and_the_log_suit_small_and_large_volumes():
     assert [reserve_of(size * MIB) // MIB for size in (32, 1024, 1024 * 1024)] == [16, 67, 256]
-    assert [wal_limit_of(size * MIB) // MIB for size in (32, 1024, 1024 * 1024)] == [4, 13, 16]
+    assert [wal_limit_of(size * MIB) // MIB for size in (32, 1024, 1024 * 1024)] == [4, 13, 32]
 
 
 def test_processes_that_restore_the_ballast_together_make_it_once(tmp_path, monkeypatch):

@@ -17,7 +17,8 @@ from reminders.stores.sqlite.files import LEAST_WAL_LIMIT
 
 _MIB = 1024 * 1024
 _LEAST_RESERVE, _MOST_RESERVE = 16 * _MIB, 256 * _MIB
-_MOST_BALLAST = _MOST_WAL_LIMIT = 16 * _MIB
+# A checkpoint may need as much room as the log has.
+_MOST_BALLAST = _MOST_WAL_LIMIT = 32 * _MIB
 # Ballast is made once less than this is free, so that a roomy disk gets no file that it does not need.
 _ROOMY = 4096 * _MIB
 # The share of the reserve that is closed even to writes that were accepted before the store was full.
