@@ -99,6 +99,23 @@ async def test_a_firing_that_is_cancelled_in_flight_is_recorded_as_it_ends(
     assert await books.story() == [(0, ending)]
 
 
+@pytest.mark.parametrize(
+    ("first", "period", "dropped", "delivered"),
+    [(4, "3s", 5, [4, 7]), (2, "1s", 1, [2, 3, 4, 5, 6, 7]), (4, "2s", 7, [4, 6])],
+)
+async def test_an_edit_drops_no_id_that_the_new_schedule_fires(rig, books, first, period, dropped, delivered):
+    rig.set_pool(pods=())
+    await rig.start()
+    await rig.schedule(dueAt=format_time(NOW + 1000), period="2s")
+    await rig.run_to(7_500)
+    await rig.schedule(dueAt=format_time(NOW + first * 1000), period=period, catchUp="All")
+    rig.set_pool()
+    await rig.run_to(7_900)
+    ended = sorted((each.outcome, each.scheduled_at) for each in await books.history())
+    expected = [*(("Delivered", each) for each in delivered), ("Dropped", dropped)]
+    assert ended == [(outcome, format_time(NOW + second * 1000)) for outcome, second in expected]
+
+
 async def test_an_edit_that_the_store_rejects_leaves_no_record(rig, books):
     rig.set_pool(pods=())
     await rig.start()

@@ -26,7 +26,8 @@ def dropped(
     sent = (
         None if in_flight is None or in_flight.replay else (in_flight.scheduled_at, in_flight.tick == EXTRA)
     )
-    owed = Timetable(after).owed if after else None
+    kept = Timetable(after) if after else None
+    owed = kept.owed if kept else None
 
     for each in before.overtaken:
         at = each.scheduled_at
@@ -43,9 +44,10 @@ def dropped(
     instant = Timetable(before).schedule.instant if ticks else int
     # A pod has seen the id of a tick that was tried, so that one gets a record of its own.
     if ticks and before.backoff and ticks[0] == before.tick:
-        yield record(
-            tick=ticks[0], scheduled_at=instant(ticks[0]), tried=before.backoff, missed=before.missed
-        )
+        if not (kept and kept.owes(instant(ticks[0]))):
+            yield record(
+                tick=ticks[0], scheduled_at=instant(ticks[0]), tried=before.backoff, missed=before.missed
+            )
         ticks = ticks[1:]
     if ticks:
         yield record(tick=ticks[-1], scheduled_at=instant(ticks[-1]), missed=len(ticks) - 1)
@@ -67,4 +69,8 @@ def _dropped_ticks(before: ReminderEntry, after: ReminderEntry | None, sent: int
             first = max(first, kept.limit)
         elif (tick := schedule.ticks_until(owed) - 1) >= before.tick and schedule.instant(tick) == owed:
             end = min(end, tick)  # From here on the new schedule owes the same ids.
+        elif end > first and kept.owes(schedule.instant(end - 1)):
+            # The record has the id of the newest, which must not be one that is yet to fire.
+            in_step = end - 1 > first and kept.owes(schedule.instant(end - 2))
+            end = schedule.ticks_until(owed - 1) if in_step else end - 1
     return range(first, end)

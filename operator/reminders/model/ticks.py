@@ -71,6 +71,12 @@ class Timetable:
             instant = self.schedule.instant(entry.tick)
             self.owed = None if instant == NEVER else instant
 
+    def owes(self, instant: int) -> bool:
+        """Whether a tick that is still to come or to end falls at this very instant."""
+        tick = self.schedule.ticks_until(instant) - 1
+        ahead = self.owed is not None and self.entry.tick <= tick < self.limit
+        return ahead and self.schedule.instant(tick) == instant
+
     def ticks_due(self, now: int) -> int:
         return min(self.schedule.ticks_until(now - self.offset), self.limit)
 

@@ -76,7 +76,4 @@ def owes(entry: ReminderEntry, record: Record) -> bool:
     at = record.scheduled_at
     if record.tick == EXTRA:
         return at in entry.extras
-    timetable = Timetable(entry)
-    tick = timetable.schedule.ticks_until(at) - 1
-    ahead = timetable.owed is not None and entry.tick <= tick < timetable.limit
-    return bool(entry.overtaken_at(at)) or (ahead and timetable.schedule.instant(tick) == at)
+    return bool(entry.overtaken_at(at)) or Timetable(entry).owes(at)
