@@ -89,10 +89,17 @@ def fill_disk(stage: Stage) -> None:
     assert disk
     stage.fleet.settle()
     names = (f"added-{len(trial.history.faults)}-{number}" for number in itertools.count())
+    padding: list[str] = []
 
     def add(actor: str | None = None) -> Write:
         actor = actor or stage.random.choice(ACTORS)
         return trial.load.write(next(names), actor, "api", Plan(due_at=now() + 2000))
+
+    def pad() -> None:
+        padding.append(path := reminder_path(next(names), stage.random.choice(ACTORS)))
+        stage.site.call(
+            "PUT", path, {"dueIn": "1d", "payload": "x" * 60_000}, operator=stage.fleet.replicas[0]
+        )
 
     stored = trial.load.write(next(names), ACTORS[0], "api", Plan(due_in=_DAY))
     with trial.fault("space is short", contract.SPACE_IS_SHORT), ExitStack() as cancels:
@@ -100,7 +107,7 @@ def fill_disk(stage: Stage) -> None:
         for origin in get_args(Origin):
             cancels.enter_context(_ticking(stage, stage.random.choice(ACTORS), origin))
         with trial.fault("the disk is full", contract.DISK_FULL), _room_afterwards(disk):
-            refused = _fill_until_refused(disk, add)
+            refused = _fill_until_refused(disk, add, pad)
             until = now() + stage.random.randrange(3000, 6000)
             while now() < until:
                 add()
@@ -113,6 +120,8 @@ def fill_disk(stage: Stage) -> None:
     if (refused.status, found.status, moved.status) != (507, 404, 200):
         answers = f"{refused.status}, a GET of it {found.status}, and a reschedule {moved.status}"
         raise RuntimeError(f"on a full disk, a new reminder got {answers}")
+    for path in padding:
+        stage.site.call("DELETE", path, operator=stage.fleet.replicas[0])
     # Each replica finds out for itself that there is room again.
     everywhere = {stage.fleet.partition_of(actor): actor for actor in ACTORS}.values()
     wait_for(
@@ -122,11 +131,14 @@ def fill_disk(stage: Stage) -> None:
     )
 
 
-def _fill_until_refused(disk: Disk, add: Callable[[], Write]) -> Write:
+def _fill_until_refused(disk: Disk, add: Callable[[], Write], pad: Callable[[], None]) -> Write:
     """Little by little, as a volume fills, and whatever the operator keeps in reserve."""
 
     def refused() -> Write | None:
         disk.fill(leave=max(0, min(disk.free * 7 // 8, disk.free - MIB)))
+        # History that was trimmed has left room inside the file, which only reminders can take.
+        for _ in range(0 if disk.free else 4):
+            pad()
         write = add()
         return None if write.outcome == "acknowledged" else write
 
