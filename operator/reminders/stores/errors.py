@@ -23,7 +23,7 @@ class WriteRejected(StoreError):
     `rows` has the ids of the new rows that are to blame, if the store can tell.
     """
 
-    def __init__(self, cause: str, rows: frozenset[str] = frozenset()) -> None:
+    def __init__(self, cause: str = "", rows: frozenset[str] = frozenset()) -> None:
         super().__init__(cause)
         self.rows = rows
 
