@@ -17,6 +17,7 @@ from reminders.migration.backup import lines, transfer
 from reminders.model.entry import Letters
 from reminders.model.ledger import HistoryBlock
 from reminders.model.outcomes import Failed
+from reminders.retry import retry
 from reminders.stores import SqliteReminderStore
 from reminders.stores.backend import Change
 from reminders.stores.errors import StoreFull
@@ -245,8 +246,13 @@ async def an_outage(owner):
     await until(lambda: engine.rejected_reminders > 2000, 60)
     # With a commit or more for each, the partition would be stuck for so long that it refused cancels.
     assert rig.replica.link.calls.count("commit") < 2000
+
+    async def cancel(key):
+        # Records may have filled the last room, until history is next trimmed. Any other refusal fails.
+        await retry(lambda: rig.cancel(key), on=StoreFull, timeout=30)
+
     for start in range(0, len(keys) - 100, 500):
-        await asyncio.gather(*map(rig.cancel, keys[start : min(start + 500, len(keys) - 100)]))
+        await asyncio.gather(*map(cancel, keys[start : min(start + 500, len(keys) - 100)]))
     await until(lambda: not (engine.rejected_reminders or owner.store.full), 60)
     await rig.replica.kill()
 
